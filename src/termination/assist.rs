@@ -1,0 +1,108 @@
+//! A termination that Karpenter drives: explain it, and step in only when Karpenter does not move.
+
+use super::{
+    Action, Block, Claim, Decision, Hint, Instance, Need, Note, Pace, Stage, Step, TimeExt, Truth, Wait,
+    decide::{Context, Decided},
+    drive::{name_bad_deadline, release},
+    evacuate::{Progress, evacuate},
+    mins,
+    presence::{Presence, presence},
+    secs,
+    standing::{Standing, excuses_karpenter},
+};
+use jiff::Timestamp;
+use std::time::Duration;
+
+/// How long Karpenter gets to react to a deletion or a warning.
+pub(super) const HEAD_START: Duration = secs(10);
+/// How long Karpenter gets to release what EC2 has terminated.
+pub(super) const RELEASE_GRACE: Duration = secs(30);
+/// How long a terminate may stay due, or without effect, before we look for the cause.
+const TERMINATE_GRACE: Duration = secs(30);
+const STALLED: Duration = mins(10);
+
+pub(super) fn decide(cx: Context, claim: &Claim) -> Decided {
+    let explaining = cx.policy.explain_only;
+    let settle = |standing: Standing| {
+        let standing = Standing { pace: Pace::Slow, ..standing };
+        Ok(standing.record(cx, claim, claim.conditions.clone(), false))
+    };
+    if let Some(fault) = &cx.facts.failure {
+        // Our own trouble does not block Karpenter, so it goes on the claim only if that is not moving either.
+        let standing = Standing::failed(cx, Step::Inspect, claim.moved(), fault);
+        return if standing.is_overdue(cx.now) { settle(standing) } else { Ok(standing.unrecorded(cx)) };
+    }
+    let early = cx.defer_to_karpenter(claim.meta.deleted.unwrap_or(cx.now).plus(HEAD_START), Step::Inspect);
+    let early = early.filter(|_| !explaining);
+    if let (Some(early), Hint::Claim { .. }) = (&early, &cx.facts.task.hint) {
+        return Ok(early.clone());
+    }
+
+    let instance = match (presence(cx)?, early) {
+        (Presence::Gone(ending), _) => {
+            let wait = cx.defer_to_karpenter(cx.gone_since().plus(RELEASE_GRACE), Step::Release);
+            return wait.map_or_else(|| release(cx, claim, ending), Ok);
+        }
+        (_, Some(early)) => return Ok(early),
+        (Presence::Unsure(_), _) if !claim.meta.is_held() => {
+            return Ok(Decision::ignored("the claim is already released"));
+        }
+        (Presence::Unsure(standing), _) => return settle(standing),
+        (Presence::Ours(instance), _) => instance,
+    };
+
+    let standing = explain(cx, claim, instance)?;
+    if standing.block.as_ref().is_some_and(excuses_karpenter) {
+        return settle(standing);
+    }
+    let just_freed = claim.conditions.block().is_some_and(|(block, _)| excuses_karpenter(&block));
+    let since = if just_freed { cx.now } else { last_movement(cx, claim) };
+    let takeover = since.plus(STALLED);
+    if cx.now >= takeover && !explaining {
+        let message = "Karpenter has not moved this unblocked claim for 10 minutes, so nodeclaim-reaper drives it";
+        let mark = Action::Annotate(vec![Note::TakenOverAt.at(cx.now)]);
+        return Ok(Decision::again(standing.step, vec![mark, Action::TakeOver, Action::warn("TakenOver", message)]));
+    }
+    settle(Standing { since, wake: Some(standing.wake.map_or(takeover, |wake| wake.min(takeover))), ..standing })
+}
+
+/// A pod inside its grace period is movement too.
+fn last_movement(cx: Context, claim: &Claim) -> Timestamp {
+    let pods = cx.facts.pods.iter().flatten().filter_map(|pod| pod.deleted);
+    pods.chain(claim.meta.time(Note::UnblockedAt)).fold(claim.moved(), Ord::max).min(cx.now)
+}
+
+fn explain(cx: Context, claim: &Claim, instance: &Instance) -> Result<Standing, Need> {
+    let id = &instance.id;
+    let accepted = claim.conditions.reached(Stage::InstanceTerminating);
+    if !instance.state.is_alive() {
+        return Ok(cx.awaiting_shutdown(id, accepted.unwrap_or(cx.now)));
+    }
+    if let Some(accepted) = accepted {
+        let (_, asked_at) = cx.sighting()?;
+        return Ok(if asked_at < accepted.plus(TERMINATE_GRACE) {
+            cx.awaiting_shutdown(id, accepted)
+        } else {
+            Standing::blocked(Step::Shutdown, accepted, Block::ineffective(id))
+        });
+    }
+    if let Some(node) = cx.node()?.filter(|_| instance.state.runs_pods()) {
+        // Karpenter writes its conditions; this copy only dates the steps that it has not written.
+        let mut conditions = claim.conditions.clone();
+        conditions.advance(Stage::Drained, Truth::Unknown, "Draining", claim.moved());
+        conditions.advance(Stage::VolumesDetached, Truth::Unknown, "AwaitingVolumeDetachment", {
+            claim.conditions.reached(Stage::Drained).unwrap_or(cx.now)
+        });
+        if let Some(Progress::Wait(standing)) = evacuate(cx, node, &mut conditions, claim.deadline(), false)? {
+            return Ok(name_bad_deadline(claim, standing));
+        }
+    }
+    let since = claim.moved();
+    let slow = cx.policy.explain_only || cx.now >= since.plus(TERMINATE_GRACE);
+    Ok(if slow && cx.facts.protected.ok_or(Need::Protection)? {
+        Standing::blocked(Step::Terminate, since, Block::protection(id))
+    } else {
+        let detail = format!("nothing holds {id}, yet it has not been terminated. Check Karpenter's log");
+        Standing::waiting(Step::Terminate, Wait::Karpenter, since, detail)
+    })
+}

@@ -1,0 +1,67 @@
+//! Compares all of a cluster's instances with all of its claims.
+
+use super::{Claim, Hint, Instance, Policy, Provider, State, TimeExt};
+use jiff::Timestamp;
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+pub struct Survey {
+    /// Oldest first.
+    pub orphans: Vec<Instance>,
+    /// Claims that are not deleting although their instance looks dead. A worker confirms each.
+    pub ghosts: Vec<Hint>,
+    /// Karpenter instances of this cluster that are alive.
+    pub alive: usize,
+    limit: usize,
+}
+
+impl Survey {
+    /// `claims` must have been listed after `instances`, or a launch in between would look like a leak.
+    pub fn take(instances: &[Instance], claims: &[Arc<Claim>], policy: &Policy, now: Timestamp) -> Self {
+        let ours = || instances.iter().filter(|instance| instance.is_karpenters_in(&policy.cluster));
+        let alive = || ours().filter(|instance| instance.state.is_alive());
+        let claimed: HashSet<_> = claims.iter().filter_map(|claim| claim.instance()).collect();
+        let unnamed: Vec<_> = claims.iter().filter(|claim| claim.instance().is_none()).cloned().collect();
+        let is_old = |instance: &Instance| now.after(instance.launched.unwrap_or(now)) >= policy.orphan_min_age;
+        let mut orphans: Vec<_> = alive()
+            .filter(|instance| is_old(instance) && !claimed.contains(&instance.id) && !instance.is_claimed(&unnamed))
+            .cloned()
+            .collect();
+        orphans.sort_by(|a, b| (a.launched, &a.id).cmp(&(b.launched, &b.id)));
+
+        let states: HashMap<_, _> = ours().map(|instance| (&instance.id, instance.state)).collect();
+        let ghosts = claims.iter().filter(|claim| claim.is_ec2 && !claim.is_terminating()).filter_map(|claim| {
+            let instance = claim.instance()?.clone();
+            // A terminated instance loses its tags, and so drops out of the list.
+            let state = states.get(&instance).copied().unwrap_or(State::Terminated);
+            let dead = !state.is_alive() || policy.delete_stopped && !state.runs_pods();
+            dead.then_some(Hint::StateChange { instance, state, at: None })
+        });
+        let alive = alive().count();
+        Self { orphans, ghosts: ghosts.collect(), alive, limit: policy.max_orphans.unwrap_or((alive / 5).max(5)) }
+    }
+
+    /// So many leaks at once more likely mean the wrong cluster, or claims lost in a restore.
+    pub fn implausible(&self) -> Option<String> {
+        let (count, alive, limit) = (self.orphans.len(), self.alive, self.limit);
+        (count > limit).then(|| {
+            format!(
+                "{count} of {alive} instances look orphaned, over the limit of {limit}, so none is terminated. \
+                 Check the kubeconfig and --cluster-name; if they really are leaks, raise --max-orphans"
+            )
+        })
+    }
+}
+
+impl Instance {
+    /// A claim that has no usable provider id still protects the instance that is tagged with its name.
+    pub fn is_claimed(&self, claims: &[Arc<Claim>]) -> bool {
+        claims.iter().any(|claim| match &claim.provider {
+            Provider::Ec2 { instance, .. } => *instance == self.id,
+            Provider::Invalid(text) if text.contains(self.id.as_str()) => true,
+            Provider::Unset | Provider::Invalid(_) => self.claim_name.as_ref() == Some(&claim.meta.name),
+        })
+    }
+}

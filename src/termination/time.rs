@@ -1,0 +1,55 @@
+//! Time arithmetic that cannot panic on a timestamp from outside.
+
+use crate::text::printable;
+use jiff::Timestamp;
+use std::time::Duration;
+
+pub const fn secs(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+pub const fn mins(count: u64) -> Duration {
+    secs(count * 60)
+}
+
+pub trait TimeExt: Sized {
+    fn plus(self, span: Duration) -> Timestamp;
+    fn minus(self, span: Duration) -> Timestamp;
+    /// How long after `earlier` this is, or zero.
+    fn after(self, earlier: Timestamp) -> Duration;
+    /// Rounded down to the second, as Kubernetes stores it.
+    fn whole(self) -> Timestamp;
+
+    /// When `span` has surely passed since a moment that was rounded down to this one.
+    fn surely_plus(self, span: Duration) -> Timestamp {
+        self.plus(span).plus(secs(1))
+    }
+}
+
+impl TimeExt for Timestamp {
+    fn plus(self, span: Duration) -> Timestamp {
+        self.checked_add(span).unwrap_or(Timestamp::MAX)
+    }
+
+    fn minus(self, span: Duration) -> Timestamp {
+        self.checked_sub(span).unwrap_or(Timestamp::MIN)
+    }
+
+    fn after(self, earlier: Timestamp) -> Duration {
+        self.duration_since(earlier).try_into().unwrap_or_default()
+    }
+
+    fn whole(self) -> Timestamp {
+        Timestamp::from_second(self.as_second()).unwrap_or(self)
+    }
+}
+
+/// Reads a duration that a person typed into a setting.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    // Lower case first, or `5M` would mean five months.
+    match humantime::parse_duration(&text.trim().to_lowercase()) {
+        Ok(span) if span <= mins(90 * 24 * 60) => Ok(span),
+        Ok(_) => Err(format!("\"{}\" is longer than 90 days", printable(text))),
+        Err(_) => Err(format!("\"{}\" is not a duration with a unit, such as 90s, 5m or 1h30m", printable(text))),
+    }
+}
