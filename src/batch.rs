@@ -1,0 +1,94 @@
+//! Gathers the requests of concurrent callers into few calls. A call starts after every request in it was made.
+
+use crate::termination::{Fault, secs};
+use async_trait::async_trait;
+use std::{sync::Arc, time::Duration};
+use tokio::{
+    sync::{Semaphore, mpsc, oneshot},
+    time::{Instant, timeout, timeout_at},
+};
+
+const BACKLOG: usize = 1024;
+const LONGEST_WAIT: Duration = secs(60);
+
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub size: usize,
+    /// How long a request waits for company.
+    pub linger: Duration,
+    /// The least time between two calls that are not full.
+    pub spacing: Duration,
+    pub in_flight: usize,
+}
+
+#[async_trait]
+pub trait Call: Send + Sync + 'static {
+    type Item: Send + Sync + 'static;
+    type Reply: Send + 'static;
+
+    /// Waits until a call may be made. Requests keep gathering meanwhile.
+    async fn ready(&self) {}
+
+    /// How many of the waiting items go into this call; at least one.
+    async fn admit(&self, waiting: &[Self::Item]) -> usize {
+        waiting.len()
+    }
+
+    /// One reply for each item, in order.
+    async fn call(&self, items: Vec<Self::Item>) -> Vec<Result<Self::Reply, Fault>>;
+}
+
+type Request<C> = (<C as Call>::Item, oneshot::Sender<Result<<C as Call>::Reply, Fault>>);
+
+pub struct Batcher<C: Call>(mpsc::Sender<Request<C>>);
+
+impl<C: Call> Batcher<C> {
+    pub fn new(call: C, shape: Shape) -> Self {
+        let (sender, receiver) = mpsc::channel(BACKLOG);
+        tokio::spawn(gather(Arc::new(call), receiver, shape));
+        Self(sender)
+    }
+
+    pub async fn submit(&self, item: C::Item) -> Result<C::Reply, Fault> {
+        let (reply, replied) = oneshot::channel();
+        let exchange = async {
+            self.0.send((item, reply)).await.ok()?;
+            replied.await.ok()
+        };
+        let reply = timeout(LONGEST_WAIT, exchange).await.ok().flatten();
+        reply.unwrap_or_else(|| Err(Fault::unavailable("the call waited too long for its turn under the rate limit")))
+    }
+}
+
+async fn gather<C: Call>(call: Arc<C>, mut requests: mpsc::Receiver<Request<C>>, shape: Shape) {
+    let slots = Arc::new(Semaphore::new(shape.in_flight));
+    let mut waiting = vec![];
+    let mut not_before = Instant::now();
+    while !waiting.is_empty() || requests.recv_many(&mut waiting, shape.size).await > 0 {
+        let due = not_before.max(Instant::now() + shape.linger);
+        let Ok(slot) = slots.clone().acquire_owned().await else { return };
+        while let room @ 1.. = shape.size - waiting.len()
+            && Instant::now() < due
+            && let Ok(1..) = timeout_at(due, requests.recv_many(&mut waiting, room)).await
+        {}
+        call.ready().await;
+        let room = shape.size - waiting.len();
+        waiting.extend(std::iter::from_fn(|| requests.try_recv().ok()).take(room));
+        // Whoever gave up waiting has moved on, and must not have its request made behind its back.
+        let (mut items, mut replies): (Vec<_>, Vec<_>) =
+            waiting.drain(..).filter(|(_, reply)| !reply.is_closed()).unzip();
+        if items.is_empty() {
+            continue;
+        }
+        let count = call.admit(&items).await.clamp(1, items.len());
+        waiting.extend(items.drain(count..).zip(replies.drain(count..)));
+        not_before = Instant::now() + shape.spacing;
+        let call = call.clone();
+        tokio::spawn(async move {
+            for (reply, result) in replies.into_iter().zip(call.call(items).await) {
+                let _ = reply.send(result);
+            }
+            drop(slot);
+        });
+    }
+}

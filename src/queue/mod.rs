@@ -1,0 +1,81 @@
+//! Queues behind one trait. Delivery is at least once, in no promised order.
+
+mod address;
+mod amqp;
+mod memory;
+pub mod schedule;
+mod sqs;
+
+pub use address::{Address, AmqpAddress, SqsAddress};
+pub use amqp::{Amqp, Topology};
+pub use memory::Memory;
+pub use sqs::Sqs;
+
+use crate::termination::{Class, Fault, secs};
+use async_trait::async_trait;
+use std::time::Duration;
+
+/// How long a received message stays hidden unless it is extended.
+pub const VISIBILITY: Duration = secs(30);
+/// The most that one `receive` returns.
+pub const RECEIVE_LIMIT: usize = 10;
+
+/// A body, and what we note beside it so that the body stays as it came.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Letter {
+    pub body: Vec<u8>,
+    /// Why it is a dead letter.
+    pub reason: Option<String>,
+    /// How often it has been put back for a newer replica.
+    pub put_backs: u32,
+}
+
+/// The names of the two notes, as SQS attributes and as AMQP headers. A stored format.
+const REASON: &str = "reaper-reason";
+const PUT_BACKS: &str = "reaper-put-backs";
+
+impl From<Vec<u8>> for Letter {
+    fn from(body: Vec<u8>) -> Self {
+        Self { body, ..Self::default() }
+    }
+}
+
+pub struct Delivery {
+    pub letter: Letter,
+    pub receipt: Box<dyn Receipt>,
+}
+
+#[async_trait]
+pub trait Receipt: Send + Sync {
+    async fn ack(&self) -> Result<(), Fault>;
+    /// Gives the message back for immediate redelivery.
+    async fn release(&self) -> Result<(), Fault>;
+    /// Keeps it hidden for another `VISIBILITY`.
+    async fn extend(&self) -> Result<(), Fault> {
+        Ok(())
+    }
+}
+
+#[async_trait]
+pub trait Queue: Send + Sync {
+    /// Returns once the message is durable. It is delivered no sooner than `delay` from now.
+    async fn send(&self, letter: Letter, delay: Duration) -> Result<(), Fault>;
+    /// Waits up to `wait` for messages, and may come back empty sooner.
+    async fn receive(&self, wait: Duration) -> Result<Vec<Delivery>, Fault>;
+    /// Roughly how many messages are ready.
+    async fn depth(&self) -> Result<u64, Fault>;
+}
+
+/// Sends until it works, or until the queue refuses this very message.
+pub async fn send_patiently(queue: &dyn Queue, letter: &Letter, delay: Duration) -> Result<(), Fault> {
+    let mut outage = schedule::Outage::default();
+    loop {
+        match queue.send(letter.clone(), delay).await {
+            Err(fault) if fault.class != Class::Permanent || fault.code == crate::termination::Code::NotFound => {
+                tracing::warn!(%fault, "cannot send to the queue; trying again");
+                outage.pause(&fault).await;
+            }
+            result => return result,
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Every metric. Each series exists from start-up, and no label names an object.
+
+use super::Dependency;
+use crate::{
+    termination::{Action, Claim, Code, Fault, Finisher, Hint, Karpenter, Note, Policy, Reason, Record, TimeExt, Wait},
+    worker::Fate,
+};
+use jiff::Timestamp;
+use prometheus::{
+    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    core::{MetricVec, MetricVecBuilder},
+};
+use std::sync::{Arc, LazyLock};
+use strum::VariantNames;
+
+pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics::new().expect("the metric definitions are valid"));
+
+const STEPS: [&str; 5] = ["drain", "detach", "terminate", "shutdown", "total"];
+const STEP_BUCKETS: [f64; 13] = [1., 2., 5., 10., 20., 30., 60., 120., 300., 600., 1800., 3600., 21600.];
+const LAG_BUCKETS: [f64; 9] = [0.25, 0.5, 1., 1.5, 2., 5., 10., 35., 60.];
+const EC2_CALLS: [&str; 3] = ["describe", "terminate", "describe_attribute"];
+const QUEUE_CALLS: [&str; 6] = ["connect", "send", "receive", "ack", "visibility", "depth"];
+const API_CALLS: [&str; 9] = ["get", "list", "watch", "patch", "delete", "evict", "event", "lease", "review"];
+
+macro_rules! metrics {
+    ($($field:ident: $kind:ty = $make:expr;)*) => {
+        pub struct Metrics { $(pub $field: $kind,)* }
+
+        impl Metrics {
+            fn new() -> prometheus::Result<Self> {
+                Ok(Self { $($field: $make?,)* })
+            }
+
+            fn register(&self, registry: &Registry) -> prometheus::Result<()> {
+                $(registry.register(Box::new(self.$field.clone()))?;)*
+                Ok(())
+            }
+        }
+    };
+}
+
+metrics! {
+    messages: IntCounterVec = counters("messages_total", "Messages handled", &[
+        ("kind", &[Hint::VARIANTS, &["lifecycle", "other", "malformed", "newer", "foreign"]].concat()),
+        ("outcome", Fate::VARIANTS),
+    ]);
+    redeliveries: IntCounterVec = counters("redeliveries_total", "Delayed redeliveries scheduled", &[
+        ("reason", &[Wait::VARIANTS, Reason::VARIANTS, &["Backlog"]].concat()),
+    ]);
+    ec2_calls: IntCounterVec = calls("ec2_calls_total", "Calls to EC2", &EC2_CALLS);
+    queue_calls: IntCounterVec = calls("queue_calls_total", "Calls to SQS or RabbitMQ", &QUEUE_CALLS);
+    api_calls: IntCounterVec = calls("api_calls_total", "Calls to the Kubernetes API server", &API_CALLS);
+    actions: IntCounterVec = counters("actions_total", "Actions carried out, or in observe mode left out", &[
+        ("action", Action::VARIANTS),
+        ("dry_run", &["false", "true"]),
+    ]);
+    terminations: IntCounterVec = counters("terminations_total", "Finished terminations", &[("finished_by", Finisher::VARIANTS)]);
+    noticed: IntCounterVec = counters("shutdowns_noticed_total", "How the end of a shutdown was noticed", &[("by", &["event", "poll"])]);
+    takeovers: IntCounterVec = counters("takeovers_total", "Takeovers from Karpenter", &[("scope", &["claim", "all"])]);
+    handbacks: IntCounter = IntCounter::new("handbacks_total", "Hand-backs to Karpenter");
+    sweeps: IntCounterVec = counters("sweeps_total", "Sweeps for orphans", &[("result", &["ok", "refused", "failed"])]);
+    step_duration: HistogramVec = HistogramVec::new(
+        HistogramOpts::new("step_duration_seconds", "How long each step of a finished termination took").buckets(STEP_BUCKETS.into()),
+        &["step"],
+    ).map(|family| zeroed(family, &[("step", &STEPS)]));
+    release_lag: Histogram = Histogram::with_opts(
+        HistogramOpts::new("release_lag_seconds", "From EC2's terminated event to the release").buckets(LAG_BUCKETS.into()),
+    );
+    terminating: IntGauge = IntGauge::new("claims_terminating", "Claims being deleted");
+    blocked: IntGaugeVec = gauges("claims_blocked", "Claims that carry TerminationBlocked", &[("reason", Reason::VARIANTS)]);
+    taken_over: IntGauge = IntGauge::new("claims_taken_over", "Terminating claims that were taken over one by one");
+    oldest: IntGauge = IntGauge::new("oldest_termination_seconds", "Time since the oldest terminating claim was deleted");
+    orphans: IntGauge = IntGauge::new("orphans", "Orphans found by the last sweep");
+    oldest_orphan: IntGauge = IntGauge::new("oldest_orphan_seconds", "Age of the oldest orphan at the last sweep");
+    depth: IntGaugeVec = gauges("queue_depth", "Messages waiting", &[("queue", &["work", "dead_letter"])]);
+    karpenter: IntGaugeVec = gauges("karpenter_state", "1 for the state of Karpenter's Lease", &[("state", Karpenter::VARIANTS)]);
+    takeover_active: IntGauge = IntGauge::new("takeover_active", "1 while assist drives every claim");
+    leader: IntGauge = IntGauge::new("leader", "1 on the replica that runs the bridge");
+    in_flight: IntGauge = IntGauge::new("passes_in_flight", "Passes under way");
+    dependency_up: IntGaugeVec = gauges("dependency_up", "0 while a dependency fails", &[("dependency", Dependency::VARIANTS)]);
+    event_source: IntGauge = IntGauge::new("event_source", "1 if EventBridge is expected to deliver events");
+    info: IntGaugeVec = IntGaugeVec::new(Opts::new("build_info", "Always 1"), &["version", "mode"]);
+}
+
+type Labels<'a> = [(&'a str, &'a [&'a str])];
+
+fn zeroed<B: MetricVecBuilder>(family: MetricVec<B>, labels: &Labels) -> MetricVec<B> {
+    let combinations = labels.iter().fold(vec![vec![]], |heads, (_, values)| {
+        heads.iter().flat_map(|head| values.iter().map(move |value| [&head[..], &[*value]].concat())).collect()
+    });
+    for values in combinations {
+        family.with_label_values(&values);
+    }
+    family
+}
+
+fn names<'a>(labels: &Labels<'a>) -> Vec<&'a str> {
+    labels.iter().map(|(name, _)| *name).collect()
+}
+
+fn counters(name: &str, help: &str, labels: &Labels) -> prometheus::Result<IntCounterVec> {
+    Ok(zeroed(IntCounterVec::new(Opts::new(name, help), &names(labels))?, labels))
+}
+
+fn gauges(name: &str, help: &str, labels: &Labels) -> prometheus::Result<IntGaugeVec> {
+    Ok(zeroed(IntGaugeVec::new(Opts::new(name, help), &names(labels))?, labels))
+}
+
+fn calls(name: &str, help: &str, operations: &[&str]) -> prometheus::Result<IntCounterVec> {
+    counters(name, help, &[("operation", operations), ("result", &[&["ok"], Code::VARIANTS].concat())])
+}
+
+pub fn count_call<T>(family: &IntCounterVec, operation: &str, result: &Result<T, Fault>) {
+    family.with_label_values(&[operation, result.as_ref().map_or_else(|fault| fault.code.into(), |_| "ok")]).inc();
+}
+
+impl Metrics {
+    pub fn registry(&self, policy: &Policy) -> prometheus::Result<Registry> {
+        let labels = [("cluster".into(), policy.cluster.to_string())];
+        let registry = Registry::new_custom(Some("reaper".into()), Some(labels.into()))?;
+        self.register(&registry)?;
+        self.info.with_label_values(&[env!("CARGO_PKG_VERSION"), &policy.mode.to_string()]).set(1);
+        self.event_source.set(policy.event_source.into());
+        Ok(registry)
+    }
+
+    pub fn count_claims(&self, terminating: &[Arc<Claim>], now: Timestamp) {
+        let reasons: Vec<&str> =
+            terminating.iter().filter_map(|claim| Some(claim.conditions.block()?.0.reason.into())).collect();
+        for reason in Reason::VARIANTS {
+            self.blocked
+                .with_label_values(&[reason])
+                .set(reasons.iter().filter(|found| *found == reason).count() as i64);
+        }
+        let oldest = terminating.iter().filter_map(|claim| claim.meta.deleted).min();
+        let taken_over = terminating.iter().filter(|claim| claim.meta.notes.contains_key(&Note::TakenOverAt));
+        self.terminating.set(terminating.len() as i64);
+        self.taken_over.set(taken_over.count() as i64);
+        self.oldest.set(oldest.map_or(0, |oldest| now.after(oldest).as_secs() as i64));
+    }
+
+    pub fn count_record(&self, record: &Record) {
+        self.terminations.with_label_values(&[<&str>::from(record.finished_by)]).inc();
+        let times = &record.times;
+        let ready = times.volumes_detached.or(times.drained).or(times.deleted);
+        let spans = [
+            (times.deleted, times.drained),
+            (times.drained, times.volumes_detached),
+            (ready, times.terminating),
+            (times.terminating, times.gone),
+            (times.deleted, times.released.or(times.gone)),
+        ];
+        for (step, span) in STEPS.iter().zip(spans) {
+            if let (Some(start), Some(end)) = span {
+                self.step_duration.with_label_values(&[step]).observe(end.after(start).as_secs_f64());
+            }
+        }
+    }
+}
