@@ -1,0 +1,174 @@
+//! The CRD, RBAC and Karpenter's Lease.
+
+use super::Report;
+use crate::{
+    cli::output::relative,
+    cluster::{Api, Kube, decode},
+    settings::Settings,
+    termination::{Fault, Mode},
+};
+use http::Method;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+/// Group, resource, verbs that read, verbs that write. The chart's ClusterRole grants exactly these.
+const RULES: [(&str, &str, &[&str], &[&str]); 9] = [
+    ("karpenter.sh", "nodeclaims", &["get", "list", "watch"], &["patch", "delete"]),
+    ("karpenter.sh", "nodeclaims/status", &[], &["patch"]),
+    ("", "nodes", &["get", "list", "watch"], &["patch", "delete"]),
+    ("", "pods", &["list"], &["delete"]),
+    ("", "pods/eviction", &[], &["create"]),
+    ("", "persistentvolumeclaims", &["get"], &[]),
+    ("policy", "poddisruptionbudgets", &["list"], &[]),
+    ("storage.k8s.io", "volumeattachments", &["list", "watch"], &[]),
+    ("coordination.k8s.io", "leases", &["list"], &[]),
+];
+
+/// Says whether the API server answers at all.
+pub async fn check(report: &mut Report, kube: &Kube, settings: &Settings) -> bool {
+    match kube.get::<Value>("get", "/version").await {
+        Ok(version) => report.ok(
+            "API server",
+            format!("{} at {}", version.unwrap_or_default()["gitVersion"].as_str().unwrap_or("unknown"), kube.server),
+        ),
+        Err(fault) => {
+            report.fail(
+                "API server",
+                fault,
+                format!("Check the kubeconfig, its credentials, and the route to {}", kube.server),
+            );
+            return false;
+        }
+    }
+    crd(report, kube).await;
+    let writes = settings.mode != Mode::Observe;
+    for (group, resource, reading, writing) in RULES {
+        permissions(report, kube, group, resource, &[reading, if writes { writing } else { &[] }].concat(), "", "")
+            .await;
+    }
+    if writes {
+        let namespace = settings.lease_namespace.as_deref().unwrap_or(kube.namespace());
+        permissions(report, kube, "", "events", &["create"], "default", "").await;
+        permissions(
+            report,
+            kube,
+            "coordination.k8s.io",
+            "leases",
+            &["create", "get", "update"],
+            namespace,
+            &settings.lease_name,
+        )
+        .await;
+    }
+    lease(report, kube, settings).await;
+    true
+}
+
+async fn crd(report: &mut Report, kube: &Kube) {
+    const FIX: &str = "Install Karpenter 1.0 or later, or check that the kubeconfig is for the right cluster";
+    let served = |list: Value| {
+        list["resources"].as_array().is_some_and(|all| all.iter().any(|one| one["name"] == "nodeclaims/status"))
+    };
+    match kube.get::<Value>("get", "/apis/karpenter.sh/v1").await.map(|list| list.is_some_and(served)) {
+        Ok(true) => report.ok("NodeClaim CRD", "karpenter.sh/v1 is served, with a status subresource"),
+        Ok(false) => report.fail("NodeClaim CRD", "karpenter.sh/v1 has no nodeclaims with a status subresource", FIX),
+        Err(fault) => report.fail("NodeClaim CRD", fault, FIX),
+    }
+}
+
+async fn permissions(
+    report: &mut Report,
+    kube: &Kube,
+    group: &str,
+    resource: &str,
+    verbs: &[&str],
+    namespace: &str,
+    name: &str,
+) {
+    let (main, sub) = resource.split_once('/').unwrap_or((resource, ""));
+    let check =
+        if namespace.is_empty() { format!("RBAC {resource}") } else { format!("RBAC {resource} in {namespace}") };
+    let mut denied = vec![];
+    for verb in verbs {
+        let name = if *verb == "create" { "" } else { name };
+        let attributes = json!({"group": group, "resource": main, "subresource": sub, "verb": verb, "namespace": namespace, "name": name});
+        match allowed(kube, attributes).await {
+            Ok(true) => {}
+            Ok(false) => denied.push(*verb),
+            Err(fault) => {
+                return report.fail(
+                    &check,
+                    fault,
+                    "Allow creating selfsubjectaccessreviews, as Kubernetes does by default",
+                );
+            }
+        }
+    }
+    if !denied.is_empty() {
+        let (denied, role) = (denied.join(", "), if namespace.is_empty() { "ClusterRole" } else { "Role" });
+        report.fail(
+            &check,
+            format!("cannot {denied}"),
+            format!("Add to the {role}: {{apiGroups: [\"{group}\"], resources: [{resource}], verbs: [{denied}]}}"),
+        );
+    } else if !verbs.is_empty() {
+        report.ok(&check, verbs.join(", "));
+    }
+}
+
+async fn allowed(kube: &Kube, attributes: Value) -> Result<bool, Fault> {
+    let review = json!({"spec": {"resourceAttributes": attributes}});
+    let answer = kube
+        .call("review", Method::POST, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", Some(&review))
+        .await?;
+    Ok(decode::<Value>(&answer)?["status"]["allowed"] == true)
+}
+
+async fn lease(report: &mut Report, kube: &Kube, settings: &Settings) {
+    const CHECK: &str = "Karpenter's Lease";
+    let (name, now) = (&settings.karpenter_lease, Timestamp::now());
+    match (kube.freshest_lease(name).await, settings.mode) {
+        (Err(fault), _) => report.fail(CHECK, fault, "Allow listing leases in all namespaces"),
+        (Ok(Some(lease)), Mode::Own) if lease.is_fresh(now) => {
+            report.warn(
+                CHECK,
+                "Karpenter is running, and mode own races it",
+                "Use --mode assist, unless speed matters more than its metrics",
+            );
+        }
+        (Ok(Some(lease)), _) if lease.is_fresh(now) => report.ok(CHECK, format!("renewed {}", relative(lease.at, now))),
+        (Ok(_), Mode::Own) => report.ok(CHECK, "Karpenter is not running, and mode own does not need it"),
+        (Ok(Some(lease)), _) => {
+            report.warn(
+                CHECK,
+                format!("expired; last renewed {}", relative(lease.at, now)),
+                "Restart Karpenter. Until then assist drives every claim",
+            );
+        }
+        (Ok(None), _) => report.warn(
+            CHECK,
+            format!("there is none named {name}, so assist can never take over all claims"),
+            "Set --karpenter-lease, turn on Karpenter's leader election, or use --mode own if it is gone",
+        ),
+    }
+}
+
+/// The queue that Karpenter's Deployment or pods are set to read, where we may see them.
+pub async fn interruption_queue(kube: &Kube) -> Option<String> {
+    for (path, containers) in
+        [("/apis/apps/v1/deployments", "/spec/template/spec/containers"), ("/api/v1/pods", "/spec/containers")]
+    {
+        let Ok(Some(list)) =
+            kube.get::<Value>("list", &format!("{path}?labelSelector=app.kubernetes.io/name%3Dkarpenter")).await
+        else {
+            continue;
+        };
+        let items = |list: Option<&Value>| list.and_then(Value::as_array).cloned().unwrap_or_default();
+        let containers = items(list.get("items")).into_iter().flat_map(|object| items(object.pointer(containers)));
+        let mut variables = containers.flat_map(|container| items(container.get("env")));
+        if let Some(variable) = variables.find(|variable| variable["name"] == "INTERRUPTION_QUEUE") {
+            return Some(variable["value"].as_str()?.rsplit('/').next()?.into());
+        }
+    }
+    None
+}

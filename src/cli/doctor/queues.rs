@@ -1,0 +1,148 @@
+//! The queues and their settings.
+
+use super::Report;
+use crate::{
+    cli::{output::span, queues::Queues},
+    queue::{Address, Sqs, SqsAddress},
+    settings::Settings,
+    termination::{Code, secs},
+};
+use aws_config::SdkConfig;
+
+/// Long enough to outlast a night with the fleet down.
+const LEAST_RETENTION: u64 = 24 * 3600;
+/// Each restart of a replica can spend one receive of a healthy message.
+const LEAST_RECEIVES: u64 = 5;
+
+pub async fn check(
+    report: &mut Report,
+    aws: &SdkConfig,
+    settings: &Settings,
+    karpenters: Option<&str>,
+) -> anyhow::Result<()> {
+    let queues = Queues { settings, aws };
+    let events = settings.events.clone().map(Address::Sqs);
+    if settings.queue.is_none() {
+        report.ok("queue", "in memory, which serves one replica");
+    }
+    for (role, address) in [
+        ("queue", &settings.queue),
+        ("events", &events),
+        ("dead-letter", &settings.dead_letter),
+        ("outcomes", &settings.outcomes),
+    ] {
+        match address {
+            None => {}
+            Some(Address::Sqs(address)) => {
+                let Some(queue) = sqs(report, aws, role, address).await else { continue };
+                if matches!(role, "queue" | "events") {
+                    redrive(report, aws, role, &queue, settings).await;
+                    sharing(report, role, &address.name, settings.cluster()?.as_str(), karpenters);
+                }
+            }
+            Some(Address::Amqp(_)) => {
+                let opened = match role {
+                    "queue" => queues.work().await,
+                    "outcomes" => queues.outcomes().await,
+                    _ => queues.dead_letters(&[]).await,
+                };
+                match opened {
+                    Ok(opened) => {
+                        opened.into_iter().for_each(|opened| report.ok(role, format!("{} is declared", opened.address)))
+                    }
+                    Err(error) => report.fail(
+                        role,
+                        error,
+                        "Check the URL, and that its user may configure, write and read in the vhost",
+                    ),
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn sqs(report: &mut Report, aws: &SdkConfig, role: &str, address: &SqsAddress) -> Option<Sqs> {
+    let fix = |code| match code {
+        Code::Denied => "Allow the SQS actions of the policy in config/aws",
+        Code::NotFound => "Check its name and the region, or deploy the stack in config/aws",
+        _ => "Check the AWS credentials, and the route to SQS",
+    };
+    let queue = Sqs::open(aws, address)
+        .await
+        .map_err(|fault| report.fail(role, format!("{}: {fault}", address.name), fix(fault.code)))
+        .ok()?;
+    report.ok(role, format!("SQS queue {}", address.name));
+
+    let check = format!("{role} retention");
+    match queue.attribute("MessageRetentionPeriod").and_then(|period| period.parse().ok()).unwrap_or(0) {
+        period @ LEAST_RETENTION.. => report.ok(&check, span(secs(period))),
+        period => report.warn(
+            &check,
+            format!("messages are dropped after {}", span(secs(period))),
+            "Set MessageRetentionPeriod to a day or more",
+        ),
+    }
+    let check = format!("{role} encryption");
+    match (queue.attribute("KmsMasterKeyId"), queue.attribute("SqsManagedSseEnabled")) {
+        (Some(key), _) if key.ends_with("alias/aws/sqs") && matches!(role, "queue" | "events") => {
+            report.fail(
+                &check,
+                "EventBridge cannot write with the AWS-managed key alias/aws/sqs",
+                "Use SqsManagedSseEnabled, or a key of your own",
+            );
+        }
+        (Some(_), _) => report.ok(&check, "KMS"),
+        (None, Some("true")) => report.ok(&check, "SQS-managed"),
+        (None, _) => report.warn(&check, "not encrypted at rest", "Set SqsManagedSseEnabled=true"),
+    }
+    Some(queue)
+}
+
+async fn redrive(report: &mut Report, aws: &SdkConfig, role: &str, queue: &Sqs, settings: &Settings) {
+    let check = format!("{role} redrive");
+    let Some((target, receives)) = queue.redrive() else {
+        let loss = if settings.dead_letter.is_some() {
+            "a message that keeps failing is never set aside"
+        } else {
+            "bad messages are only logged"
+        };
+        return report.warn(
+            &check,
+            format!("there is none, so {loss}"),
+            "Set a RedrivePolicy with a maxReceiveCount of 10",
+        );
+    };
+    if receives < LEAST_RECEIVES {
+        report.warn(
+            &check,
+            format!("maxReceiveCount is {receives}, so a restart can dead-letter healthy work"),
+            "Raise it to 10",
+        );
+    } else {
+        report.ok(&check, format!("to {} after {receives} receives", target.name));
+    }
+    if settings.dead_letter.is_none() {
+        sqs(report, aws, "dead-letter", &target).await;
+    }
+}
+
+/// Each message goes to one reader, and Karpenter discards those it does not know.
+fn sharing(report: &mut Report, role: &str, name: &str, cluster: &str, karpenters: Option<&str>) {
+    const FIX: &str = "Give nodeclaim-reaper a queue of its own, as the stack in config/aws does";
+    let check = format!("{role} is not Karpenter's");
+    match karpenters {
+        Some(theirs) if theirs == name => {
+            report.fail(&check, format!("Karpenter reads {name} too, so each would lose events to the other"), FIX)
+        }
+        Some(theirs) => report.ok(&check, format!("Karpenter reads {theirs}")),
+        None if name == cluster || name == format!("Karpenter-{cluster}") => {
+            report.fail(
+                &check,
+                format!("{name} is what Karpenter's own queue is usually called, and sharing it loses events"),
+                FIX,
+            );
+        }
+        None => report.ok(&check, "no Karpenter was found that reads it"),
+    }
+}

@@ -1,0 +1,173 @@
+//! Runs chains of passes in this process until each ends, showing their progress.
+
+use super::{
+    output::{count, say},
+    tasks::interruption,
+};
+use crate::{
+    queue::schedule,
+    termination::{Claim, Facts, Hint, InstanceId, Order, Outcome, Reason, Step, Task, secs},
+    worker::{Engine, Pass, successor},
+};
+use anyhow::bail;
+use futures::future::join_all;
+use indicatif::{ProgressBar, ProgressStyle};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep, sleep_until},
+};
+
+const CONCURRENCY: usize = 128;
+/// Someone is watching, and no event will end a wait.
+const LONGEST_WAIT: Duration = secs(3);
+
+pub enum Job {
+    Claim(Arc<Claim>),
+    Orphan(InstanceId),
+}
+
+impl Job {
+    pub fn instance(&self) -> Option<&InstanceId> {
+        match self {
+            Self::Claim(claim) => claim.instance(),
+            Self::Orphan(id) => Some(id),
+        }
+    }
+
+    pub fn name(&self) -> String {
+        match self {
+            Self::Claim(claim) => match claim.instance() {
+                Some(id) => format!("claim {} ({id})", claim.meta.name),
+                None => format!("claim {}", claim.meta.name),
+            },
+            Self::Orphan(id) => format!("instance {id}"),
+        }
+    }
+}
+
+pub struct Finisher<'a> {
+    engine: &'a Engine,
+    order: Order,
+    end: Instant,
+    slots: Semaphore,
+    bar: ProgressBar,
+    /// What is unfinished, and where it stands.
+    open: Mutex<BTreeMap<String, String>>,
+    /// Why waiting stopped before everything had ended.
+    pub cut_short: Option<&'static str>,
+}
+
+impl<'a> Finisher<'a> {
+    pub fn new(engine: &'a Engine, order: Order, timeout: Duration) -> Self {
+        let style = ProgressStyle::with_template("{spinner} [{bar:24}] {pos}/{len} {elapsed} {wide_msg}");
+        let bar = ProgressBar::new(0).with_style(style.unwrap_or(ProgressStyle::default_bar()).progress_chars("=> "));
+        Self {
+            engine,
+            order,
+            end: Instant::now() + timeout,
+            slots: Semaphore::new(CONCURRENCY),
+            bar,
+            open: Mutex::default(),
+            cut_short: None,
+        }
+    }
+
+    pub async fn run(&mut self, jobs: &[Job]) -> anyhow::Result<()> {
+        let interrupted = interruption()?;
+        self.bar.inc_length(jobs.len() as u64);
+        self.bar.enable_steady_tick(Duration::from_millis(120));
+        self.cut_short = tokio::select! {
+            _ = join_all(jobs.iter().map(|job| self.finish(job))) => None,
+            () = sleep_until(self.end) => Some("the timeout was reached"),
+            () = interrupted => Some("interrupted"),
+        };
+        Ok(())
+    }
+
+    pub fn leave(&self, name: String, why: &str) {
+        self.open.lock().entry(name).or_insert(why.into());
+    }
+
+    /// Fails, naming each thing that is left.
+    pub fn conclude(self) -> anyhow::Result<()> {
+        self.bar.finish_and_clear();
+        let open = self.open.into_inner();
+        if open.is_empty() {
+            return Ok(());
+        }
+        let lines: String = open.iter().map(|(name, standing)| format!("\n{name}: {standing}")).collect();
+        let why = self.cut_short.map_or(String::new(), |why| format!("{why}; "));
+        bail!("{why}{} left. Running the command again is safe{lines}", count(open.len(), "thing"))
+    }
+
+    async fn finish(&self, job: &Job) {
+        let name = job.name();
+        self.leave(name.clone(), "not started");
+        let ending = match job {
+            Job::Orphan(id) => self.chain(&name, Hint::Orphan { instance: id.clone() }, false).await,
+            Job::Claim(claim) => match (self.chain(&name, Hint::claim(claim), false).await, claim.instance()) {
+                // Someone else removed the claim, which says nothing about its instance.
+                (Some(Ending::Elsewhere), Some(id)) => {
+                    self.chain(&name, Hint::Orphan { instance: id.clone() }, true).await
+                }
+                (ending, _) => ending,
+            },
+        };
+        if let Some(ending) = ending {
+            self.open.lock().remove(&name);
+            self.tell(&name, if ending == Ending::Gone { "finished" } else { "someone else has taken care of it" });
+            self.bar.inc(1);
+        }
+    }
+
+    /// `None` where waiting would not help.
+    async fn chain(&self, name: &str, hint: Hint, claim_vanished: bool) -> Option<Ending> {
+        let mut task = Task::until(hint, self.engine.clock.now(), Timestamp::MAX);
+        loop {
+            let slot = self.slots.acquire().await;
+            let pass = self.engine.pass(Facts { order: Some(self.order), ..self.engine.locate(task) }).await;
+            drop(slot);
+            let (standing, delay) = match &pass.outcome {
+                Outcome::Done if pass.step == Step::Release => return Some(Ending::Gone),
+                Outcome::Done | Outcome::Again | Outcome::Ignored(_) => return Some(Ending::Elsewhere),
+                Outcome::Blocked { block, .. } if claim_vanished && block.reason == Reason::InstanceNotVisible => {
+                    return Some(Ending::Elsewhere);
+                }
+                Outcome::Blocked { block, delay } => (format!("{}: {}", block.reason, block.message), delay),
+                Outcome::Retry { detail, delay, .. } => (format!("{}: {detail}", pass.step), delay),
+            };
+            if self.open.lock().insert(name.into(), standing.clone()).as_ref() != Some(&standing) {
+                self.bar.set_message(format!("{name}: {standing}"));
+                if self.bar.is_hidden() || matches!(pass.outcome, Outcome::Blocked { .. }) {
+                    self.tell(name, &standing);
+                }
+            }
+            if needs_a_person(&pass) {
+                return None;
+            }
+            sleep(schedule::redelivery(*delay).min(LONGEST_WAIT).max(delay.at_least.unwrap_or_default())).await;
+            task = successor(&pass, self.engine.clock.now())?.0;
+        }
+    }
+
+    fn tell(&self, name: &str, what: &str) {
+        self.bar.suspend(|| say(format_args!("{name}: {what}")));
+    }
+}
+
+#[derive(PartialEq)]
+enum Ending {
+    Gone,
+    Elsewhere,
+}
+
+fn needs_a_person(pass: &Pass) -> bool {
+    let lasting = [Reason::TerminationProtection, Reason::Unauthorized, Reason::InvalidProviderID];
+    let Outcome::Blocked { block, .. } = &pass.outcome else { return false };
+    // An orphan that has just been listed and is now not found is a stale read.
+    let has_object = pass.facts.claim.is_some() || block.reason != Reason::InstanceNotVisible;
+    lasting.contains(&block.reason) || has_object && block.points_elsewhere(&pass.facts)
+}

@@ -1,0 +1,132 @@
+//! The command line: one file for each command.
+
+mod dlq;
+mod doctor;
+mod finish;
+mod output;
+mod queues;
+mod run;
+mod session;
+mod status;
+mod sweep;
+mod tasks;
+mod teardown;
+mod terminate;
+
+#[cfg(test)]
+pub use tasks::Tasks;
+
+use crate::{
+    settings::{CONFIG_VARIABLE, SETTINGS, Settings, Usage, unknown_variables},
+    telemetry::logs,
+    text::printable,
+};
+use clap::{Arg, ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use std::process::ExitCode;
+use tracing::level_filters::LevelFilter;
+
+/// Finishes the termination of Karpenter NodeClaims, or names what blocks it
+#[derive(Parser)]
+#[command(
+    version,
+    max_term_width = 110,
+    after_help = "Exit status: 0 success, 1 failure or leftovers, 2 wrong usage or configuration."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run one replica of the fleet
+    #[command(after_help = run::EXAMPLES)]
+    Run,
+    /// List terminating claims, or tell the story of one. It only reads
+    #[command(after_help = status::EXAMPLES)]
+    Status(status::Args),
+    /// Finish one claim now, in place of stripping its finalizer
+    #[command(after_help = terminate::EXAMPLES)]
+    Terminate(terminate::Args),
+    /// Check the cluster, the permissions and the queues
+    #[command(after_help = doctor::EXAMPLES)]
+    Doctor(doctor::Args),
+    /// List instances that have no claim, and end them on request
+    #[command(after_help = sweep::EXAMPLES)]
+    Sweep(sweep::Args),
+    /// End every Karpenter instance of a cluster that is being destroyed
+    #[command(after_help = teardown::EXAMPLES)]
+    Teardown(teardown::Args),
+    /// List or replay dead letters
+    #[command(subcommand, after_help = dlq::EXAMPLES)]
+    Dlq(dlq::Command),
+    /// Print a shell completion script
+    #[command(after_help = "Example:\n  source <(nodeclaim-reaper completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+/// Settings are accepted before and after a command's name, as kubectl's flags are.
+fn with_settings(command: clap::Command) -> clap::Command {
+    let name = command.get_name().to_owned();
+    if name == "completions" {
+        return command;
+    }
+    let config = Arg::new("config").long("config").value_name("FILE").help_heading("Settings");
+    (command.arg(config.help(format!("A TOML file of settings [env: {CONFIG_VARIABLE}]"))))
+        .args(SETTINGS.iter().map(|setting| setting.flag(&name)))
+        .mut_subcommands(with_settings)
+}
+
+pub fn main() -> ExitCode {
+    let matches = with_settings(Cli::command()).get_matches();
+    let command = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command;
+    match execute(command, &matches) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            let text = error.chain().map(ToString::to_string).collect::<Vec<_>>().join(": ");
+            let lines: Vec<_> = text.lines().map(printable).collect();
+            output::say(format_args!("{} {}", console::style("error:").for_stderr().red().bold(), lines.join("\n  ")));
+            ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+        }
+    }
+}
+
+fn execute(command: Command, matches: &ArgMatches) -> anyhow::Result<()> {
+    if let Command::Completions { shell } = command {
+        let mut script = vec![];
+        clap_complete::generate(shell, &mut with_settings(Cli::command()), env!("CARGO_PKG_NAME"), &mut script);
+        return output::print(&String::from_utf8_lossy(&script));
+    }
+    let mut levels: Vec<_> = std::iter::successors(Some(matches), |matches| Some(matches.subcommand()?.1)).collect();
+    levels.reverse();
+    let settings = Settings::load(&levels)?;
+    let is_service = matches!(command, Command::Run);
+    logs::init(settings.log_level.unwrap_or(if is_service { LevelFilter::INFO } else { LevelFilter::ERROR }));
+    for name in unknown_variables() {
+        if is_service {
+            tracing::warn!(name, "this variable is not a setting, and is ignored");
+        } else {
+            output::say(format_args!("warning: {name} is not a setting, and is ignored"));
+        }
+    }
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+
+    // The work is waiting on other servers; a thread for each core of a large node would only cost memory.
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(4);
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    let result = runtime.block_on(async {
+        match command {
+            Command::Run => run::run(settings).await,
+            Command::Status(args) => status::run(settings, args).await,
+            Command::Terminate(args) => terminate::run(settings, args).await,
+            Command::Doctor(args) => doctor::run(settings, args).await,
+            Command::Sweep(args) => sweep::run(settings, args).await,
+            Command::Teardown(args) => teardown::run(settings, args).await,
+            Command::Dlq(command) => dlq::run(settings, command).await,
+            Command::Completions { .. } => Ok(()),
+        }
+    });
+    // A hung name lookup must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}

@@ -1,0 +1,96 @@
+//! Data goes to stdout and messages to stderr, with colour only on a terminal.
+
+use crate::termination::TimeExt;
+use jiff::Timestamp;
+use serde::Serialize;
+use std::{
+    fmt::Display,
+    io::{ErrorKind, Write},
+    time::Duration,
+};
+use tabwriter::TabWriter;
+
+pub const NONE: &str = "<none>";
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    Table,
+    Json,
+}
+
+#[derive(clap::Args)]
+pub struct Output {
+    /// How to print the result
+    #[arg(short, long, value_name = "FORMAT", default_value = "table", ignore_case = true)]
+    pub output: Format,
+}
+
+impl Output {
+    pub fn show(&self, data: &impl Serialize, as_text: impl FnOnce() -> String) -> anyhow::Result<()> {
+        match self.output {
+            Format::Json => print(&(serde_json::to_string_pretty(data)? + "\n")),
+            Format::Table => print(&as_text()),
+        }
+    }
+
+    /// An empty table is a message on stderr, so that a pipe gets nothing.
+    pub fn list<T: Serialize, const N: usize>(
+        &self,
+        items: &[T],
+        if_empty: &str,
+        header: [&str; N],
+        row: impl Fn(&T) -> [String; N],
+    ) -> anyhow::Result<()> {
+        if items.is_empty() && self.output == Format::Table {
+            say(if_empty);
+            return Ok(());
+        }
+        self.show(&items, || table(header, items.iter().map(row)))
+    }
+}
+
+pub fn print(text: &str) -> anyhow::Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        // `| head` has seen enough.
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+pub fn say(message: impl Display) {
+    let _ = writeln!(std::io::stderr(), "{message}");
+}
+
+/// Aligns the tab-separated cells of `text`.
+pub fn aligned(text: &str) -> String {
+    let mut writer = TabWriter::new(vec![]).padding(3).ansi(true);
+    let _ = writer.write_all(text.as_bytes());
+    String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into()
+}
+
+pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    aligned(&std::iter::once(header.map(String::from)).chain(rows).map(|row| row.join("\t") + "\n").collect::<String>())
+}
+
+pub fn cell(value: Option<impl Display>) -> String {
+    value.map(|value| value.to_string()).filter(|text| !text.is_empty()).unwrap_or(NONE.into())
+}
+
+/// The two largest units, as kubectl shows an age.
+pub fn span(span: Duration) -> String {
+    let seconds = span.as_secs();
+    match (seconds / 86_400, seconds / 3600 % 24, seconds / 60 % 60, seconds % 60) {
+        (0, 0, 0, s) => format!("{s}s"),
+        (0, 0, m, s) => format!("{m}m{s}s"),
+        (0, h, m, _) => format!("{h}h{m}m"),
+        (d, h, ..) => format!("{d}d{h}h"),
+    }
+}
+
+pub fn relative(time: Timestamp, now: Timestamp) -> String {
+    if time > now { format!("in {}", span(time.after(now))) } else { format!("{} ago", span(now.after(time))) }
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

@@ -1,0 +1,91 @@
+//! The Kubernetes side: reads, caches, the bridge, Leases and the writer.
+
+pub mod bridge;
+mod cache;
+mod client;
+pub mod election;
+mod watch;
+mod wire;
+pub mod writer;
+
+pub use cache::{Cache, Change};
+pub use client::{Kube, decode};
+
+use crate::termination::{Budget, Claim, Fault, Node, Pod, Renewal};
+use async_trait::async_trait;
+use serde_json::Value;
+
+/// What a pass asks of the API server. Every read is live.
+#[async_trait]
+pub trait Api: Send + Sync {
+    async fn claim(&self, name: &str) -> Result<Option<Claim>, Fault>;
+    /// A consistent list.
+    async fn claims(&self) -> Result<Vec<Claim>, Fault>;
+    async fn node(&self, name: &str) -> Result<Option<Node>, Fault>;
+    async fn pods(&self, node: &str) -> Result<Vec<Pod>, Fault>;
+    /// The budgets of one namespace, each with those of `pods` that it covers.
+    async fn budgets(&self, namespace: &str, pods: &[Pod]) -> Result<Vec<Budget>, Fault>;
+    /// The volume that a PersistentVolumeClaim is bound to.
+    async fn volume(&self, namespace: &str, claim: &str) -> Result<Option<String>, Fault>;
+    /// The freshest Lease of that name in any namespace.
+    async fn freshest_lease(&self, name: &str) -> Result<Option<Renewal>, Fault>;
+    /// Only the writer calls this.
+    async fn write(&self, write: Write<'_>, body: Value) -> Result<Written, Fault>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Write<'a> {
+    PatchClaim(&'a str),
+    PatchClaimStatus(&'a str),
+    DeleteClaim(&'a str),
+    PatchNode(&'a str),
+    DeleteNode(&'a str),
+    Evict(&'a Pod),
+    DeletePod(&'a Pod),
+    CreateEvent,
+}
+
+/// The object as a write left it.
+pub enum Written {
+    Claim(Claim),
+    Node(Node),
+    Nothing,
+}
+
+/// Stands for a cluster whose API server the operator has declared gone.
+pub struct NoCluster;
+
+#[async_trait]
+impl Api for NoCluster {
+    async fn claim(&self, _: &str) -> Result<Option<Claim>, Fault> {
+        Ok(None)
+    }
+
+    async fn claims(&self) -> Result<Vec<Claim>, Fault> {
+        Ok(vec![])
+    }
+
+    async fn node(&self, _: &str) -> Result<Option<Node>, Fault> {
+        Ok(None)
+    }
+
+    async fn pods(&self, _: &str) -> Result<Vec<Pod>, Fault> {
+        Ok(vec![])
+    }
+
+    async fn budgets(&self, _: &str, _: &[Pod]) -> Result<Vec<Budget>, Fault> {
+        Ok(vec![])
+    }
+
+    async fn volume(&self, _: &str, _: &str) -> Result<Option<String>, Fault> {
+        Ok(None)
+    }
+
+    async fn freshest_lease(&self, _: &str) -> Result<Option<Renewal>, Fault> {
+        Ok(None)
+    }
+
+    async fn write(&self, _: Write<'_>, _: Value) -> Result<Written, Fault> {
+        Err(Fault::permanent("there is no cluster to write to"))
+    }
+}

@@ -1,0 +1,180 @@
+//! One pass over one claim, Node or instance. The fleet and the commands both run this.
+
+use super::read::{ClaimLists, LIST};
+use crate::{
+    batch::Batcher,
+    clock::Clock,
+    cloud::Cloud,
+    cluster::{Api, Cache},
+    queue::Queue,
+    telemetry::METRICS,
+    termination::{
+        Code, Decision, Delay, Facts, Fault, Identity, Karpenter, LeaseWatch, Mode, Outcome, Pace, Policy, Step, Wait,
+        decide, secs,
+    },
+};
+use parking_lot::Mutex;
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
+use strum::VariantNames;
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep},
+};
+use tracing::{debug, info, warn};
+
+/// Far more than a pass takes. It ends one that loses every conflict.
+const MAX_ROUNDS: usize = 12;
+const LEASE_POLL: Duration = secs(3);
+
+pub struct Engine {
+    pub policy: Policy,
+    pub clock: Clock,
+    pub api: Arc<dyn Api>,
+    pub cache: Arc<Cache>,
+    pub cloud: Cloud,
+    pub outcomes: Option<Arc<dyn Queue>>,
+    /// Set once `--account-id` is known to match the credentials.
+    pub account_confirmed: AtomicBool,
+    /// Tells the bridge to resync, so that no claim waits out a delay that was meant for Karpenter.
+    pub takeover: Notify,
+    pub(super) karpenter: Mutex<Karpenter>,
+    /// Credentials do not change account, so a match holds for the life of the process.
+    pub(super) matched: AtomicBool,
+    pub(super) unmatched: tokio::sync::Mutex<Option<(Identity, Instant)>>,
+    pub(super) claim_lists: Batcher<ClaimLists>,
+}
+
+pub struct Pass {
+    pub facts: Facts,
+    pub step: Step,
+    pub outcome: Outcome,
+}
+
+impl Engine {
+    pub fn new(policy: Policy, clock: Clock, api: Arc<dyn Api>, cache: Arc<Cache>, cloud: Cloud) -> Self {
+        Self {
+            claim_lists: Batcher::new(ClaimLists(api.clone()), LIST),
+            policy,
+            clock,
+            api,
+            cache,
+            cloud,
+            outcomes: None,
+            account_confirmed: false.into(),
+            takeover: Notify::new(),
+            karpenter: Mutex::default(),
+            matched: false.into(),
+            unmatched: tokio::sync::Mutex::default(),
+        }
+    }
+
+    /// Reads what `decide` asks for until it has an answer. A failed read is a fact too.
+    pub async fn consider(&self, facts: &mut Facts) -> Decision {
+        loop {
+            let need = match decide(facts, &self.policy, self.clock.now()) {
+                Ok(decision) => return decision,
+                Err(need) => need,
+            };
+            if let Err(fault) = self.read(need, facts).await
+                && let Some(first) = facts.failure.replace(fault)
+            {
+                return Decision { step: Step::Inspect, actions: vec![], outcome: retry_after(&first) };
+            }
+        }
+    }
+
+    pub async fn pass(&self, mut facts: Facts) -> Pass {
+        facts.failure = self.catch_up(&mut facts).await.err();
+        let mut step = Step::Inspect;
+        for _ in 0..MAX_ROUNDS {
+            let decision = self.consider(&mut facts).await;
+            step = decision.step;
+            let fault = match self.act(&decision.actions, &mut facts).await {
+                Ok(()) if decision.outcome == Outcome::Again => continue,
+                Ok(()) => return Pass { facts, step, outcome: decision.outcome },
+                Err(fault) if matches!(fault.code, Code::Conflict | Code::NotFound) => {
+                    debug!(%fault, "reading again");
+                    let Err(fault) = self.reread(&mut facts).await else { continue };
+                    fault
+                }
+                Err(fault) => fault,
+            };
+            // The first failure gets a round in which to be written on the claim.
+            if facts.failure.replace(fault.clone()).is_some() {
+                let outcome = match decision.outcome {
+                    blocked @ Outcome::Blocked { .. } => blocked,
+                    Outcome::Retry { wait, detail, delay } => Outcome::Retry {
+                        wait,
+                        detail,
+                        delay: Delay { at_least: delay.at_least.max(fault.retry_after), ..delay },
+                    },
+                    _ => retry_after(&fault),
+                };
+                return Pass { facts, step, outcome };
+            }
+        }
+        Pass { facts, step, outcome: retry_after(&Fault::unavailable("the objects kept changing during the pass")) }
+    }
+
+    /// Never returns.
+    pub async fn watch_karpenter(&self, lease: &str, takeover_after: Duration) {
+        let mut watch = LeaseWatch::default();
+        let mut failing = false;
+        loop {
+            for name in Karpenter::VARIANTS {
+                METRICS
+                    .karpenter
+                    .with_label_values(&[name])
+                    .set((*name == <&str>::from(*self.karpenter.lock())).into());
+            }
+            if failing || *self.karpenter.lock() != Karpenter::Unread {
+                sleep(LEASE_POLL).await;
+            }
+            match self.api.freshest_lease(lease).await {
+                Ok(renewal) => {
+                    failing = false;
+                    self.set_karpenter(watch.read(renewal, self.clock.now(), takeover_after), lease);
+                }
+                Err(fault) => {
+                    watch.failed();
+                    if !std::mem::replace(&mut failing, true) {
+                        warn!(%fault, "cannot read Karpenter's Lease, so no time counts toward a takeover");
+                    }
+                }
+            }
+        }
+    }
+
+    fn set_karpenter(&self, new: Karpenter, lease: &str) {
+        let old = std::mem::replace(&mut *self.karpenter.lock(), new);
+        match (self.policy.mode, old, new) {
+            _ if old == new => {}
+            (Mode::Assist, _, Karpenter::Unseen) => {
+                warn!(
+                    lease,
+                    "no Lease of Karpenter's was found, so there can be no takeover of all claims. If Karpenter is gone, use --mode own"
+                );
+            }
+            (Mode::Assist, _, Karpenter::Down) => {
+                warn!(lease, "takeover: Karpenter's Lease has expired, so we drive every claim");
+                METRICS.takeovers.with_label_values(&["all"]).inc();
+                METRICS.takeover_active.set(1);
+                self.takeover.notify_one();
+            }
+            (Mode::Assist, Karpenter::Down, _) => {
+                info!(lease, "hand-back: Karpenter is renewing its Lease again");
+                METRICS.handbacks.inc();
+                METRICS.takeover_active.set(0);
+            }
+            _ => {}
+        }
+    }
+}
+
+fn retry_after(fault: &Fault) -> Outcome {
+    let delay = Delay { at_least: fault.retry_after, ..Delay::paced(Pace::Poll, Duration::ZERO) };
+    Outcome::Retry { wait: Wait::Error, detail: fault.message.clone(), delay }
+}

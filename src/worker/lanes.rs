@@ -1,0 +1,131 @@
+//! Who gets to run a pass, and when.
+
+use crate::termination::{Facts, Task, secs};
+use parking_lot::Mutex;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use tokio::{
+    sync::{OwnedMutexGuard, Semaphore, SemaphorePermit},
+    time::Instant,
+};
+
+/// A backlog that is put off comes back at no more than 200 messages a second.
+const DEFER_SPACING: Duration = Duration::from_millis(5);
+const LONGEST_DEFERRAL: Duration = secs(60);
+
+/// Repeats may fill half of the slots, and with fresh deletions three quarters. The rest are kept for events.
+pub struct Lanes {
+    all: Semaphore,
+    not_events: Semaphore,
+    repeats: Semaphore,
+    /// Repeats that may be held at once, running or waiting.
+    held_repeats: Semaphore,
+    deferred_until: Mutex<Instant>,
+    subjects: Mutex<BTreeMap<String, Subject>>,
+}
+
+#[derive(Default)]
+struct Subject {
+    turn: Arc<tokio::sync::Mutex<()>>,
+    waiting: Vec<Task>,
+}
+
+pub enum Refusal {
+    /// A message that is already waiting will do the same work.
+    Merged,
+    /// Holding it would keep fresh messages from being received.
+    Deferred(Duration),
+}
+
+/// The right to run the one pass that a subject may have in this replica.
+pub struct Turn<'a> {
+    lanes: &'a Lanes,
+    key: String,
+    waiting: Option<Task>,
+    lock: Option<Arc<tokio::sync::Mutex<()>>>,
+    guard: Option<OwnedMutexGuard<()>>,
+    permits: Vec<SemaphorePermit<'a>>,
+}
+
+impl Lanes {
+    pub fn new(concurrency: usize) -> Self {
+        Self {
+            all: Semaphore::new(concurrency),
+            not_events: Semaphore::new((concurrency * 3 / 4).max(1)),
+            repeats: Semaphore::new((concurrency / 2).max(1)),
+            held_repeats: Semaphore::new(concurrency * 2),
+            deferred_until: Mutex::new(Instant::now()),
+            subjects: Mutex::default(),
+        }
+    }
+
+    pub async fn enter(&self, facts: &Facts) -> Result<Turn<'_>, Refusal> {
+        let task = &facts.task;
+        let mut turn = self.join(facts)?;
+        // The slot comes first, or an event could wait for its claim behind a repeat that is waiting for a slot.
+        let lanes =
+            [(task.repeat, &self.repeats), (task.repeat || !task.hint.is_event(), &self.not_events), (true, &self.all)];
+        for (_, lane) in lanes.into_iter().filter(|(applies, _)| *applies) {
+            turn.permits.extend(lane.acquire().await);
+        }
+        if let Some(lock) = turn.lock.clone() {
+            turn.guard = Some(lock.lock_owned().await);
+        }
+        turn.stop_waiting();
+        Ok(turn)
+    }
+
+    fn join(&self, facts: &Facts) -> Result<Turn<'_>, Refusal> {
+        let task = &facts.task;
+        let key = match (facts.instance_id(), &facts.claim) {
+            (Some(id), _) => id.to_string(),
+            (None, claim) => claim.as_ref().map(|claim| claim.meta.uid.to_string()).unwrap_or_default(),
+        };
+        let mut subjects = self.subjects.lock();
+        if subjects.get(&key).is_some_and(|subject| subject.waiting.iter().any(|waiting| waiting.covers(task))) {
+            return Err(Refusal::Merged);
+        }
+        let held = task.repeat.then(|| self.held_repeats.try_acquire().map_err(|_| self.defer())).transpose()?;
+        let subject = subjects.entry(key.clone()).or_default();
+        subject.waiting.push(task.clone());
+        // Objects that the cache does not know have nothing to share a lock over.
+        let lock = (!key.is_empty()).then(|| subject.turn.clone());
+        Ok(Turn {
+            lanes: self,
+            key,
+            waiting: Some(task.clone()),
+            lock,
+            guard: None,
+            permits: held.into_iter().collect(),
+        })
+    }
+
+    fn defer(&self) -> Refusal {
+        let (mut until, now) = (self.deferred_until.lock(), Instant::now());
+        *until = (*until + DEFER_SPACING).clamp(now + secs(1), now + LONGEST_DEFERRAL);
+        Refusal::Deferred(*until - now)
+    }
+}
+
+impl Turn<'_> {
+    fn stop_waiting(&mut self) {
+        if let (Some(task), Some(subject)) = (self.waiting.take(), self.lanes.subjects.lock().get_mut(&self.key))
+            && let Some(position) = subject.waiting.iter().position(|waiting| *waiting == task)
+        {
+            subject.waiting.swap_remove(position);
+        }
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        self.stop_waiting();
+        let mut subjects = self.lanes.subjects.lock();
+        (self.guard, self.lock) = (None, None);
+        if subjects
+            .get(&self.key)
+            .is_some_and(|subject| subject.waiting.is_empty() && Arc::strong_count(&subject.turn) == 1)
+        {
+            subjects.remove(&self.key);
+        }
+    }
+}
