@@ -1,0 +1,42 @@
+//! The real binary against real servers. One test binary, because each takes seconds to link.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod drain;
+mod guards;
+mod pipeline;
+mod promises;
+mod settings;
+
+mod prelude {
+    pub use crate::support::{
+        ago,
+        cluster::*,
+        ec2::{FOREVER, Machine},
+        eventually,
+        objects::{self, *},
+        secs, until,
+        world::{Claim, World},
+    };
+    pub use serde_json::{Value, json};
+
+    pub fn plain() -> Machine {
+        Machine::default()
+    }
+
+    pub fn slow() -> Machine {
+        Machine { shutdown: FOREVER, ..plain() }
+    }
+
+    pub async fn many(world: &World, count: usize, machine: Machine) -> Vec<Claim> {
+        futures::future::join_all(
+            (0..count).map(async |index| world.claim(&format!("claim-{index}"), machine.clone()).await),
+        )
+        .await
+    }
+
+    pub fn refs(claims: &[Claim]) -> Vec<&Claim> {
+        claims.iter().collect()
+    }
+}

@@ -1,0 +1,254 @@
+//! A real etcd and kube-apiserver. No kubelet or controller runs.
+
+use super::{
+    exchange, http_client, http_get,
+    process::{Process, Scratch, free_port, output_of, tool},
+    repository, until,
+};
+use futures::{StreamExt, stream};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use std::ops::Deref;
+
+pub const CLAIMS: &str = "/apis/karpenter.sh/v1/nodeclaims";
+pub const NODES: &str = "/api/v1/nodes";
+pub const PODS: &str = "/api/v1/namespaces/default/pods";
+pub const BUDGETS: &str = "/apis/policy/v1/namespaces/default/poddisruptionbudgets";
+pub const ATTACHMENTS: &str = "/apis/storage.k8s.io/v1/volumeattachments";
+pub const VOLUME_CLAIMS: &str = "/api/v1/namespaces/default/persistentvolumeclaims";
+pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/default/leases";
+pub const KARPENTER_LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-public/leases";
+pub const EVENTS: &str = "/api/v1/namespaces/default/events";
+pub const ADMIN_TOKEN: &str = "admin-token";
+/// A user with no permissions.
+pub const NOBODY_TOKEN: &str = "nobody-token";
+
+/// Starting a server costs seconds of CPU, so a finished test hands its own on.
+static IDLE: Mutex<Vec<Servers>> = Mutex::new(vec![]);
+
+struct Servers {
+    api: Process,
+    etcd: Process,
+    ports: (u16, u16),
+    scratch: Scratch,
+}
+
+pub struct Cluster {
+    servers: Option<Servers>,
+    api: Api,
+    /// Cleared by a test that changes more than `clear` undoes.
+    pub reusable: bool,
+}
+
+/// Calls as the administrator.
+#[derive(Clone)]
+pub struct Api(pub kube::Client);
+
+fn start_api_server(scratch: &Scratch, (port, etcd): (u16, u16)) -> Process {
+    let (key, tokens) = (scratch.path("accounts.key"), scratch.path("tokens.csv"));
+    let mut server = tool("kubernetes", "kube-apiserver");
+    server.args([
+        &format!("--etcd-servers=http://127.0.0.1:{etcd}"),
+        &format!("--secure-port={port}"),
+        &format!("--cert-dir={}", scratch.path("certs")),
+        &format!("--token-auth-file={tokens}"),
+        &format!("--service-account-key-file={key}"),
+        &format!("--service-account-signing-key-file={key}"),
+        "--bind-address=127.0.0.1",
+        "--advertise-address=127.0.0.1",
+    ]);
+    Process::start(server.args(API_SERVER_FLAGS), &scratch.path("api.log"))
+}
+
+/// docker-compose.yml has these too.
+pub const API_SERVER_FLAGS: [&str; 5] = [
+    "--authorization-mode=RBAC",
+    "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+    "--endpoint-reconciler-type=none",
+    "--service-account-issuer=https://kubernetes.default.svc",
+    "--service-cluster-ip-range=10.96.0.0/24",
+];
+
+impl Cluster {
+    pub async fn start() -> Self {
+        let Some(servers) = IDLE.lock().pop() else { return Self::fresh().await };
+        let cluster = Self::around(servers);
+        cluster.clear().await;
+        cluster
+    }
+
+    pub async fn fresh() -> Self {
+        let (scratch, ports) = (Scratch::new(), (free_port(), free_port()));
+        scratch.write("tokens.csv", format!("{ADMIN_TOKEN},admin,1,system:masters\n{NOBODY_TOKEN},nobody,2\n"));
+        let mut openssl = tool("kubernetes", "openssl");
+        openssl.args(["ecparam", "-name", "prime256v1", "-genkey", "-noout", "-out", &scratch.path("accounts.key")]);
+        output_of(openssl).await;
+        let (clients, peers) = (format!("http://127.0.0.1:{}", ports.1), format!("http://127.0.0.1:{}", free_port()));
+        let mut etcd = tool("kubernetes", "etcd");
+        etcd.args(["--data-dir", &scratch.path("etcd"), "--unsafe-no-fsync", "--log-level=error"])
+            .args(["--listen-client-urls", &clients, "--advertise-client-urls", &clients, "--listen-peer-urls", &peers])
+            .args(["--initial-advertise-peer-urls", &peers, "--initial-cluster", &format!("default={peers}")]);
+        let etcd = Process::start(&mut etcd, &scratch.path("etcd.log"));
+        let mut cluster = Self::around(Servers { api: start_api_server(&scratch, ports), etcd, ports, scratch });
+        cluster.until_ready().await;
+        let crd = std::env::var("NODECLAIM_CRD").unwrap_or(repository("tests/support/nodeclaim-crd.yaml"));
+        let crd = std::fs::read(&crd).unwrap_or_else(|error| panic!("cannot read {crd}: {error}"));
+        let (status, answer) = exchange(
+            &cluster.0,
+            "POST",
+            "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
+            "application/yaml",
+            crd,
+        )
+        .await;
+        assert_eq!(status, 201, "{answer}");
+        until("claims are served", async || cluster.get(CLAIMS).await.is_some()).await;
+        cluster
+    }
+
+    fn around(servers: Servers) -> Self {
+        let api = Api(http_client(&format!("https://127.0.0.1:{}", servers.ports.0), Some(ADMIN_TOKEN)));
+        Self { servers: Some(servers), api, reusable: true }
+    }
+
+    async fn until_ready(&mut self) {
+        let client = &self.api.0;
+        let ready = async || {
+            http_get(client, "/readyz").await.0 == 200 && http_get(client, "/api/v1/namespaces/default").await.0 == 200
+        };
+        self.servers.as_mut().unwrap().api.until_ready(ready).await;
+    }
+
+    pub fn port(&self) -> u16 {
+        self.servers.as_ref().unwrap().ports.0
+    }
+
+    pub fn url(&self) -> String {
+        format!("https://127.0.0.1:{}", self.port())
+    }
+
+    pub fn process_ids(&self) -> [u32; 2] {
+        self.servers.as_ref().map(|servers| [servers.api.id(), servers.etcd.id()]).unwrap()
+    }
+
+    pub fn kill_api_server(&mut self) {
+        self.servers.as_mut().unwrap().api.kill();
+    }
+
+    pub async fn restart_api_server(&mut self) {
+        let servers = self.servers.as_mut().unwrap();
+        servers.api = start_api_server(&servers.scratch, servers.ports);
+        self.until_ready().await;
+    }
+
+    async fn clear(&self) {
+        for collection in [CLAIMS, NODES, PODS, BUDGETS, ATTACHMENTS, VOLUME_CLAIMS, LEASES, KARPENTER_LEASES, EVENTS] {
+            let remove = async |object: Value| {
+                let path = format!("{collection}/{}", object["metadata"]["name"].as_str().unwrap());
+                if object["metadata"]["finalizers"].is_array() {
+                    self.call("PATCH", &path, &json!({"metadata": {"finalizers": null}})).await;
+                }
+                self.call("DELETE", &path, &json!({"gracePeriodSeconds": 0})).await;
+            };
+            stream::iter(self.list(collection).await).for_each_concurrent(8, remove).await;
+        }
+    }
+}
+
+impl Deref for Cluster {
+    type Target = Api;
+
+    fn deref(&self) -> &Api {
+        &self.api
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        if self.reusable && !std::thread::panicking() {
+            IDLE.lock().extend(self.servers.take());
+        }
+    }
+}
+
+impl Api {
+    pub async fn call(&self, method: &str, path: &str, body: &Value) -> (u16, Value) {
+        let content_type = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
+        let body = if body.is_null() { vec![] } else { body.to_string().into_bytes() };
+        let (status, text) = exchange(&self.0, method, path, content_type, body).await;
+        (status, serde_json::from_str(&text).unwrap_or(Value::String(text)))
+    }
+
+    async fn must(&self, method: &str, path: &str, body: &Value) -> Value {
+        let (status, answer) = self.call(method, path, body).await;
+        assert!((200..300).contains(&status), "{method} {path} answered {status}: {answer}");
+        answer
+    }
+
+    pub async fn get(&self, path: &str) -> Option<Value> {
+        let (status, object) = self.call("GET", path, &Value::Null).await;
+        assert!([200, 404].contains(&status), "GET {path} answered {status}: {object}");
+        (status == 200).then_some(object)
+    }
+
+    pub async fn list(&self, collection: &str) -> Vec<Value> {
+        let (_, mut list) = self.call("GET", collection, &Value::Null).await;
+        serde_json::from_value(list["items"].take()).unwrap_or_default()
+    }
+
+    /// Sets the status too, which the API server drops on creation.
+    pub async fn create(&self, collection: &str, object: Value) -> Value {
+        let created = self.must("POST", collection, &object).await;
+        if object["status"].is_null() || collection == NODES {
+            return created;
+        }
+        self.patch(
+            &format!("{collection}/{}/status", object["metadata"]["name"].as_str().unwrap()),
+            json!({"status": object["status"]}),
+        )
+        .await
+    }
+
+    pub async fn patch(&self, path: &str, patch: Value) -> Value {
+        self.must("PATCH", path, &patch).await
+    }
+
+    pub async fn delete(&self, path: &str) {
+        self.must("DELETE", path, &Value::Null).await;
+    }
+
+    /// Calls `seen` with the type and object of each change from now on, across restarts of the server.
+    pub async fn watch(&self, collection: &'static str, mut seen: impl FnMut(&str, Value) + Send + 'static) {
+        use futures::AsyncBufReadExt;
+        let list = self.must("GET", &format!("{collection}?limit=1"), &Value::Null).await;
+        let (client, mut version) = (self.0.clone(), list["metadata"]["resourceVersion"].as_str().unwrap().to_owned());
+        tokio::spawn(async move {
+            loop {
+                let request =
+                    http::Request::get(format!("{collection}?watch=true&resourceVersion={version}")).body(vec![]);
+                if let Ok(events) = client.request_stream(request.unwrap()).await {
+                    let mut lines = Box::pin(events.lines());
+                    while let Some(Ok(line)) = lines.next().await {
+                        let Ok(mut event) = serde_json::from_str::<Value>(&line) else { break };
+                        let object = event["object"].take();
+                        version = object["metadata"]["resourceVersion"].as_str().unwrap_or_default().into();
+                        seen(event["type"].as_str().unwrap(), object);
+                    }
+                }
+                tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+            }
+        });
+    }
+}
+
+pub fn kubeconfig(server: &str, token: &str) -> String {
+    let config = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "test", "cluster": {"server": server, "insecure-skip-tls-verify": true}}],
+        "users": [{"name": "test", "user": {"token": token}}],
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+        "current-context": "test",
+    });
+    config.to_string()
+}

@@ -1,0 +1,95 @@
+//! A stand-in for Karpenter. It renews its Lease and terminates claims the way that Karpenter does.
+
+use super::{
+    ago,
+    cluster::{Api, CLAIMS, KARPENTER_LEASES, NODES, PODS},
+    ec2::Ec2,
+    objects::{FINALIZER, condition_of},
+    secs,
+};
+use serde_json::{Value, json};
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+const LEASE: &str = "karpenter-leader-election";
+
+pub struct Karpenter {
+    renews: AtomicBool,
+    works: AtomicBool,
+}
+
+impl Karpenter {
+    pub async fn start(api: &Api, ec2: &Ec2, works: bool) -> Arc<Self> {
+        let lease = || json!({"metadata": {"name": LEASE}, "spec": {"holderIdentity": "karpenter", "leaseDurationSeconds": 5, "renewTime": format!("{:.6}", jiff::Timestamp::now())}});
+        api.create(KARPENTER_LEASES, lease()).await;
+        let karpenter = Arc::new(Self { renews: true.into(), works: works.into() });
+        let (this, api, ec2) = (karpenter.clone(), api.clone(), ec2.clone());
+        tokio::spawn(async move {
+            loop {
+                if this.renews.load(Relaxed) {
+                    api.call("PATCH", &format!("{KARPENTER_LEASES}/{LEASE}"), &lease()).await;
+                }
+                for claim in if this.works.load(Relaxed) { api.list(CLAIMS).await } else { vec![] } {
+                    if claim["metadata"]["deletionTimestamp"].is_string() {
+                        finalize(&api, &ec2, &claim).await;
+                    }
+                }
+                tokio::time::sleep(secs(1)).await;
+            }
+        });
+        karpenter
+    }
+
+    /// A Karpenter that renews and does not work is wedged; one that does neither is down.
+    pub fn set(&self, renews: bool, works: bool) {
+        self.renews.store(renews, Relaxed);
+        self.works.store(works, Relaxed);
+    }
+}
+
+async fn finalize(api: &Api, ec2: &Ec2, claim: &Value) {
+    let id = claim["status"]["providerID"].as_str().unwrap().rsplit('/').next().unwrap();
+    let node = claim["status"]["nodeName"].as_str();
+    let strip = json!({"metadata": {"finalizers": null}});
+    if ec2.script().machines.get(id).is_none_or(|machine| machine.state == "terminated") {
+        if let Some(node) = node {
+            api.call("PATCH", &format!("{NODES}/{node}"), &strip).await;
+        }
+        api.call("PATCH", &format!("{CLAIMS}/{}", claim["metadata"]["name"].as_str().unwrap()), &strip).await;
+        return;
+    }
+    if let Some(node) = node {
+        api.call("DELETE", &format!("{NODES}/{node}"), &Value::Null).await;
+        let pods = api.list(&format!("{PODS}?fieldSelector=spec.nodeName%3D{node}")).await;
+        for name in pods.iter().filter_map(|pod| pod["metadata"]["name"].as_str()) {
+            let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
+            api.call("POST", &format!("{PODS}/{name}/eviction"), &eviction).await;
+        }
+        if !pods.is_empty() {
+            return set_condition(api, claim, "Drained", "Unknown").await;
+        }
+    }
+    if !ec2.script().machines[id].protected {
+        ec2.shut_down(&mut ec2.script(), id);
+        set_condition(api, claim, "InstanceTerminating", "True").await;
+    }
+}
+
+/// Writes whenever status, reason or message differ from its own, and restamps the rest.
+async fn set_condition(api: &Api, claim: &Value, kind: &str, status: &str) {
+    if condition_of(claim, kind)
+        .is_some_and(|old| old["status"] == status && old["reason"] == kind && old["message"] == "")
+    {
+        return;
+    }
+    let mut conditions = claim["status"]["conditions"].as_array().unwrap().clone();
+    conditions.retain(|condition| condition["type"] != kind);
+    conditions.push(super::objects::condition(kind, status, 0));
+    conditions
+        .iter_mut()
+        .for_each(|condition| condition["observedGeneration"] = claim["metadata"]["generation"].clone());
+    let patch = json!({"metadata": {"resourceVersion": claim["metadata"]["resourceVersion"]}, "status": {"conditions": conditions}});
+    api.call("PATCH", &format!("{CLAIMS}/{}/status", claim["metadata"]["name"].as_str().unwrap()), &patch).await;
+}

@@ -1,0 +1,218 @@
+//! A cluster, a scripted EC2 and the product's view of both, with a record of what happened to each claim.
+
+use super::{
+    CLUSTER,
+    aws::{Moto, SqsQueue},
+    cluster::{ADMIN_TOKEN, CLAIMS, Cluster, EVENTS, NODES, PODS, kubeconfig},
+    ec2::{Ec2, Machine},
+    eventually,
+    gateway::Gateway,
+    objects::{self, condition_of, merged},
+    process::Scratch,
+    reaper::{Ran, Replica, binary},
+    until,
+};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use std::{collections::BTreeMap, process::Command, sync::Arc, time::Instant};
+
+pub struct World {
+    pub cluster: Cluster,
+    pub ec2: Ec2,
+    /// The product's requests go through this, unless `aim_at` says otherwise.
+    pub gateway: Gateway,
+    pub scratch: Scratch,
+    pub env: BTreeMap<&'static str, String>,
+    history: Arc<Mutex<BTreeMap<String, History>>>,
+}
+
+#[derive(Clone, Default)]
+pub struct History {
+    pub versions: Vec<Value>,
+    pub released_at: Option<Instant>,
+}
+
+/// A claim and its instance. Its Node, if it has one, has the same name.
+#[derive(Clone)]
+pub struct Claim {
+    pub name: String,
+    pub instance: String,
+}
+
+impl Claim {
+    pub fn path(&self) -> String {
+        format!("{CLAIMS}/{}", self.name)
+    }
+
+    pub fn node_path(&self) -> String {
+        format!("{NODES}/{}", self.name)
+    }
+}
+
+impl World {
+    pub async fn start() -> Self {
+        let world = Self::around(Cluster::start().await, true).await;
+        world.run_kubelet().await;
+        world
+    }
+
+    pub async fn around(cluster: Cluster, keep_versions: bool) -> Self {
+        let (ec2, gateway, history) =
+            (Ec2::start().await, Gateway::to(&cluster).await, Arc::<Mutex<BTreeMap<String, History>>>::default());
+        let log = history.clone();
+        let note = move |change: &str, claim: Value| {
+            let mut log = log.lock();
+            let history = log.entry(claim["metadata"]["name"].as_str().unwrap_or_default().into()).or_default();
+            history.released_at = (change == "DELETED").then(Instant::now);
+            history.versions.extend(keep_versions.then_some(claim));
+        };
+        cluster.watch(CLAIMS, note).await;
+        let env = [("AWS_ENDPOINT_URL", ec2.url.clone()), ("REAPER_CLUSTER_NAME", CLUSTER.into())].into();
+        let mut world = Self { cluster, ec2, gateway, scratch: Scratch::new(), env, history };
+        world.aim_at(&world.gateway.url.clone(), ADMIN_TOKEN);
+        world
+    }
+
+    pub fn aim_at(&mut self, server: &str, token: &str) {
+        self.env.insert("KUBECONFIG", self.scratch.write("kubeconfig", kubeconfig(server, token)));
+    }
+
+    /// Finishes pods that are being deleted, except those labelled `lingers`.
+    pub async fn run_kubelet(&self) {
+        let api = (*self.cluster).clone();
+        let finish = move |change: &str, pod: Value| {
+            let meta = &pod["metadata"];
+            if change == "MODIFIED"
+                && meta["deletionGracePeriodSeconds"].as_u64() > Some(0)
+                && meta["labels"]["lingers"].is_null()
+            {
+                let (api, path) = (api.clone(), format!("{PODS}/{}", meta["name"].as_str().unwrap()));
+                tokio::spawn(async move { api.call("DELETE", &path, &json!({"gracePeriodSeconds": 0})).await });
+            }
+        };
+        self.cluster.watch(PODS, finish).await;
+    }
+
+    /// Makes a queue on moto the work queue, and has EC2's state changes arrive in it. Returns it and its redrive target.
+    pub async fn use_sqs(&mut self) -> (SqsQueue, SqsQueue) {
+        let moto = Moto::shared().await;
+        let (queue, dead) = SqsQueue::with_redrive(&moto.url, 10).await;
+        self.env.extend([("AWS_ENDPOINT_URL_SQS", moto.url.clone()), ("REAPER_QUEUE", queue.name.clone())]);
+        self.ec2.script().events = Some(queue.feed());
+        (queue, dead)
+    }
+
+    pub fn command(&self, line: &str) -> Command {
+        let mut command = binary();
+        command.envs(&self.env).args(line.split_whitespace());
+        command
+    }
+
+    pub async fn cli(&self, line: &str) -> Ran {
+        Ran::of(self.command(line)).await
+    }
+
+    pub fn spawn(&self, flags: &str) -> Replica {
+        Replica::start(self.command(&format!("run {flags}")), &self.scratch.path(&format!("{}.log", fastrand::u64(..))))
+    }
+
+    pub async fn run(&self, flags: &str) -> Replica {
+        self.spawn(flags).ready().await
+    }
+
+    /// A claim with no Node.
+    pub async fn claim(&self, name: &str, machine: Machine) -> Claim {
+        self.claim_with(name, machine, json!({})).await
+    }
+
+    pub async fn claim_with(&self, name: &str, machine: Machine, patch: Value) -> Claim {
+        let instance = self.ec2.launch(machine);
+        self.cluster.create(CLAIMS, merged(objects::claim(name, &instance), &patch)).await;
+        Claim { name: name.into(), instance }
+    }
+
+    /// A claim with a Node.
+    pub async fn node(&self, name: &str, machine: Machine) -> Claim {
+        self.node_with(name, machine, json!({}), json!({})).await
+    }
+
+    pub async fn node_with(&self, name: &str, machine: Machine, claim_patch: Value, node_patch: Value) -> Claim {
+        let claim = self.claim_with(name, machine, merged(json!({"status": {"nodeName": name}}), &claim_patch)).await;
+        self.cluster.create(NODES, merged(objects::node(name, &claim.instance), &node_patch)).await;
+        claim
+    }
+
+    pub async fn pod(&self, name: &str, node: &str, patch: Value) {
+        self.cluster.create(PODS, merged(objects::pod(name, node), &patch)).await;
+    }
+
+    /// A pod, and a budget of the same name that does not let it go.
+    pub async fn pinned_pod(&self, name: &str, node: &str) {
+        self.pod(name, node, json!({})).await;
+        self.cluster.create(super::cluster::BUDGETS, objects::budget(name, 0)).await;
+    }
+
+    pub async fn unpin(&self, name: &str) {
+        let status = json!({"status": objects::budget(name, 1)["status"]});
+        self.cluster.patch(&format!("{}/{name}/status", super::cluster::BUDGETS), status).await;
+    }
+
+    pub async fn delete(&self, claims: &[&Claim]) {
+        futures::future::join_all(claims.iter().map(async |claim| self.cluster.delete(&claim.path()).await)).await;
+    }
+
+    pub async fn read(&self, claim: &Claim) -> Value {
+        self.cluster.get(&claim.path()).await.unwrap_or_else(|| panic!("claim {} is gone", claim.name))
+    }
+
+    pub async fn is_deleting(&self, claim: &Claim) -> bool {
+        self.cluster.get(&claim.path()).await.is_none_or(|claim| claim["metadata"]["deletionTimestamp"].is_string())
+    }
+
+    pub fn history(&self, claim: &Claim) -> History {
+        self.history.lock().get(&claim.name).cloned().unwrap_or_default()
+    }
+
+    pub fn released_count(&self) -> usize {
+        self.history.lock().values().filter(|history| history.released_at.is_some()).count()
+    }
+
+    /// Waits for the condition to have that status, and returns the claim.
+    pub async fn until_condition(&self, claim: &Claim, kind: &str, status: &str) -> Value {
+        let has = |claim: &Value| condition_of(claim, kind).is_some_and(|condition| condition["status"] == status);
+        eventually(&format!("{} has {kind}={status}", claim.name), async || Some(self.read(claim).await).filter(has))
+            .await
+    }
+
+    /// Waits for a block with that reason, and returns its message.
+    pub async fn until_blocked(&self, claim: &Claim, reason: &str) -> String {
+        eventually(&format!("{} is blocked by {reason}", claim.name), async || {
+            let claim = self.read(claim).await;
+            let block = condition_of(&claim, "TerminationBlocked")
+                .filter(|block| block["reason"] == reason && block["status"] == "True");
+            block.map(|block| block["message"].as_str().unwrap().to_owned())
+        })
+        .await
+    }
+
+    /// Waits for each to go, and checks that none went before its instance.
+    pub async fn until_released(&self, claims: &[&Claim]) {
+        for claim in claims {
+            let released_at =
+                eventually(&format!("{} is released", claim.name), async || self.history(claim).released_at).await;
+            if let Some(machine) = self.ec2.script().machines.get(&claim.instance) {
+                assert!(machine.terminated_at.is_some_and(|at| at <= released_at), "{} was released early", claim.name);
+            }
+        }
+    }
+
+    pub async fn until_state(&self, instance: &str, state: &str) {
+        until(&format!("{instance} is {state}"), async || self.ec2.state(instance) == state).await;
+    }
+
+    pub async fn until_event(&self, object: &str, reason: &str) {
+        let is_it = |event: &Value| event["involvedObject"]["name"] == object && event["reason"] == reason;
+        until(&format!("{object} has an Event {reason}"), async || self.cluster.list(EVENTS).await.iter().any(is_it))
+            .await;
+    }
+}
