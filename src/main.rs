@@ -17,6 +17,17 @@ mod termination;
 mod text;
 mod worker;
 
+// These need the internals, which no library exports.
+#[cfg(test)]
+#[path = "../tests/internals/mod.rs"]
+mod internals;
+#[cfg(test)]
+#[path = "../tests/simulation/mod.rs"]
+mod simulation;
+#[cfg(test)]
+#[path = "../tests/support/mod.rs"]
+mod support;
+
 fn main() -> std::process::ExitCode {
     cli::main()
 }

@@ -72,8 +72,10 @@ impl Election {
                 Ok(Ok(Attempt::Held { .. })) => deadline = Instant::now() + GIVE_UP_AFTER,
                 Ok(Err(_)) if Instant::now() < deadline => {}
                 Err(_) => {
-                    return HEALTH
-                        .report(Dependency::Lease, Some(&Fault::unavailable("the Lease could not be renewed in time")));
+                    return HEALTH.report(
+                        Dependency::Lease,
+                        Some(&Fault::unavailable("the Lease could not be renewed in time")),
+                    );
                 }
                 Ok(_) => return,
             }

@@ -1,1 +1,131 @@
+use super::*;
+use crate::{
+    support::objects::{self, in_sns, merged},
+    termination::{Cause, Record, State},
+};
 
+const ID: &str = "i-0123456789abcdef0";
+
+fn read(event: &Value) -> Message {
+    parse(event.to_string().as_bytes(), &"blue".parse().unwrap())
+}
+
+fn at_noon(event: Value) -> Value {
+    merged(event, &json!({"time": "2027-01-01T12:00:00Z"}))
+}
+
+fn time(text: &str) -> jiff::Timestamp {
+    text.parse().unwrap()
+}
+
+#[test]
+fn a_state_change_reads_the_same_bare_wrapped_or_saved_by_windows() {
+    let event = at_noon(objects::state_change(ID, "shutting-down"));
+    let hint = Hint::StateChange {
+        instance: ID.parse().unwrap(),
+        state: State::ShuttingDown,
+        at: Some(time("2027-01-01T12:00:00Z")),
+    };
+    let saved = format!("\u{feff}{event:#}").replace('\n', "\r\n");
+    for message in [read(&event), read(&in_sns(&event)), parse(saved.as_bytes(), &"blue".parse().unwrap())] {
+        assert_eq!(message, Message::News(vec![hint.clone()]));
+    }
+}
+
+#[test]
+fn warnings_say_when_the_instance_ends_whatever_their_resources_look_like() {
+    let warning = |cause, ends_at| {
+        Message::News(vec![Hint::Warning { instance: ID.parse().unwrap(), cause, ends_at: time(ends_at) }])
+    };
+    let spot = merged(
+        at_noon(objects::spot_warning(ID)),
+        &json!({"resources": [format!("arn:aws:ec2:us-west-2a:instance/{ID}")]}),
+    );
+    assert_eq!(read(&spot), warning(Cause::SpotInterruption, "2027-01-01T12:02:00Z"));
+    let odd = json!({"resources": "arn", "detail": {"instance-termination-time": "2027-01-01T12:01:30Z"}});
+    let reservation = merged(objects::reservation_warning(ID, 0), &odd);
+    assert_eq!(read(&reservation), warning(Cause::CapacityReservationInterruption, "2027-01-01T12:01:30Z"));
+}
+
+#[test]
+fn a_health_event_names_its_instances_in_either_list() {
+    let base = merged(
+        objects::maintenance(&[], 0, "upcoming"),
+        &json!({"detail": {"startTime": "Tue, 5 Jan 2027 08:00:00 GMT"}}),
+    );
+    let starts = |patch: Value| match read(&merged(base.clone(), &patch)) {
+        Message::News(hints) => hints.iter().map(|hint| json!(hint)["start"].clone()).collect(),
+        other => vec![other.kind().into()],
+    };
+    let start = json!("2027-01-05T08:00:00Z");
+    assert_eq!(starts(json!({"resources": [ID], "detail": {"affectedEntities": null}})), [start.clone()]);
+    let entities = json!([{"entityValue": "vol-0123456789abcdef0"}, {"entityValue": ID}, {"entityValue": "i-0fffffff", "status": "RESOLVED"}]);
+    assert_eq!(starts(json!({"resources": [ID], "detail": {"affectedEntities": entities}})), [start, Value::Null]);
+    assert_eq!(
+        starts(json!({"resources": [ID], "detail": {"statusCode": "closed", "startTime": null}})),
+        [Value::Null]
+    );
+    assert_eq!(starts(json!({})), ["other"]);
+    assert_eq!(starts(json!({"resources": [ID], "detail": {"eventTypeCategory": "issue"}})), ["other"]);
+    assert_eq!(starts(json!({"resources": [ID], "detail": {"startTime": "soon"}})), ["malformed"]);
+}
+
+#[test]
+fn a_bad_message_says_what_is_wrong() {
+    let change = |patch: Value| merged(objects::state_change(ID, "stopped"), &patch).to_string().into_bytes();
+    for (body, why) in [
+        (b"{".to_vec(), "not JSON"),
+        (vec![0xff, 0xfe], "not UTF-8"),
+        (b"[1]".to_vec(), "not an EventBridge event"),
+        (vec![b' '; MAX_BYTES + 1], "over the limit"),
+        (format!("{}{}", "[".repeat(33), "]".repeat(33)).into_bytes(), "nested deeper than 32"),
+        (b"[".repeat(100_000), "not JSON"),
+        (change(json!({"detail": {"instance-id": "i-*"}})), "detail.instance-id"),
+        (change(json!({"detail": {"state": "\u{1b}[2J"}})), r"\u{1b}[2J"),
+        (change(json!({"time": 5})), "time is missing"),
+    ] {
+        let message = parse(&body, &"blue".parse().unwrap());
+        assert!(matches!(&message, Message::Malformed(reason) if reason.contains(why)), "{message:?}");
+    }
+}
+
+#[test]
+fn damaged_events_never_panic() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let events = [
+        objects::spot_warning(ID),
+        objects::maintenance(&[ID], 60, "upcoming"),
+        in_sns(&objects::state_change(ID, "stopped")),
+    ];
+    let mut malformed = 0;
+    for event in events.iter().cycle().take(3000) {
+        let mut body = event.to_string().into_bytes();
+        let position = random.usize(..body.len());
+        body[position] = *random.choice(b"9-{\"\\\xff").unwrap();
+        malformed += usize::from(parse(&body, &"blue".parse().unwrap()).kind() == "malformed");
+    }
+    assert!((1000..3000).contains(&malformed), "{malformed}");
+}
+
+/// These are in queues. Every later release must read them whole.
+#[test]
+fn format_version_1_is_read_and_written_unchanged() {
+    let stored = std::fs::read_to_string(crate::support::repository("tests/formats/tasks-v1.jsonl")).unwrap();
+    let mut kinds = vec![];
+    for line in stored.lines() {
+        let original: Value = serde_json::from_str(line).unwrap();
+        let Message::Task(task) = read(&original) else { panic!("{line}") };
+        let again: Value = serde_json::from_slice(&encode(&task, &"blue".parse().unwrap())).unwrap();
+        assert_eq!(again["detail"], original["detail"]);
+        kinds.push(<&str>::from(&task.hint));
+    }
+    assert_eq!(kinds, <Hint as strum::VariantNames>::VARIANTS);
+}
+
+#[test]
+fn the_documented_record_is_what_we_write() {
+    let page = std::fs::read_to_string(crate::support::repository("docs/records.md")).unwrap();
+    let example: Value =
+        serde_json::from_str(page.split("```json").nth(1).unwrap().split("```").next().unwrap()).unwrap();
+    assert_eq!(json!(Record::deserialize(&example).unwrap()), example);
+}

@@ -2,13 +2,18 @@
 
 use super::{
     Action, Block, Conditions, Decision, Delay, Ending, Finisher, Hint, Instance, Karpenter, Need, Node, Note, Outcome,
-    Reason, Record, Stage, State, Step, TimeExt, Truth, Wait,
+    Reason, Record, Sighting, Stage, State, Step, TimeExt, Truth, Wait,
     assist::{HEAD_START, RELEASE_GRACE},
     decide::{Context, Decided},
     evacuate::{Progress, cordon, evacuate},
+    mins,
     presence::{Presence, presence},
     standing::Standing,
 };
+use std::time::Duration;
+
+/// Twice the time that EC2 may take to show a new instance. Should it appear later, the sweep finds it.
+const NEVER_SEEN_LIMIT: Duration = mins(10);
 
 pub(super) fn decide(cx: Context) -> Decided {
     let task = &cx.facts.task;
@@ -31,7 +36,10 @@ fn follow(cx: Context, record: &Record) -> Decided {
     }
     let decision = claimless(cx, true)?;
     let waiting = matches!(decision.outcome, Outcome::Retry { .. } | Outcome::Blocked { .. });
-    Ok(if waiting && cx.now >= cx.facts.task.expires {
+    let task = &cx.facts.task;
+    let never_seen = matches!(cx.facts.sighting, Some((Sighting::NotFound, _))) && !task.memory.outlived_claim;
+    let limit = if never_seen { task.expires.min(task.since.plus(NEVER_SEEN_LIMIT)) } else { task.expires };
+    Ok(if waiting && cx.now >= limit {
         Decision::done(decision.step, conclude(cx, Ending::Unconfirmed))
     } else {
         decision

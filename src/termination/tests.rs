@@ -1,1 +1,276 @@
+//! Decisions at their boundaries in time, which a test on real servers would have to wait for.
 
+use super::*;
+use jiff::Timestamp;
+use std::{sync::Arc, time::Duration};
+
+const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
+
+fn ago(span: Duration) -> Timestamp {
+    NOW.minus(span)
+}
+
+pub fn policy() -> Policy {
+    Policy {
+        cluster: "blue".parse().unwrap(),
+        region: "us-west-2".into(),
+        mode: Mode::Own,
+        explain_only: false,
+        event_source: true,
+        orphan_min_age: mins(5),
+        terminate_orphans: false,
+        max_orphans: None,
+        delete_stopped: false,
+        deregistration_delay: Duration::ZERO,
+        skip_os_shutdown: false,
+        interruptions: Interruptions::default(),
+    }
+}
+
+fn meta(name: &str) -> Meta {
+    let (uid, finalizers) = (name.parse().unwrap(), vec![FINALIZER.into()]);
+    Meta {
+        name: name.into(),
+        uid,
+        version: "1".into(),
+        generation: 2,
+        created: ago(mins(60)),
+        deleted: None,
+        finalizers,
+        notes: [].into(),
+    }
+}
+
+fn provider() -> Provider {
+    Provider::parse("aws:///us-west-2a/i-0123456789abcdef0")
+}
+
+pub fn claim() -> Claim {
+    let conditions = Conditions::default();
+    Claim {
+        meta: meta("claim"),
+        is_ec2: true,
+        nodepool: None,
+        grace_period: None,
+        provider: provider(),
+        node_name: None,
+        conditions,
+    }
+}
+
+pub fn node() -> Node {
+    Node {
+        meta: meta("node"),
+        provider: provider(),
+        taints: vec![],
+        excluded_from_load_balancers: false,
+        unready_since: None,
+    }
+}
+
+pub fn pod(name: &str) -> Pod {
+    Pod {
+        namespace: "default".into(),
+        name: name.into(),
+        uid: name.parse().unwrap(),
+        labels: [].into(),
+        phase: Phase::Running,
+        ready: true,
+        mirror: false,
+        daemon: false,
+        critical: false,
+        tolerations: vec![],
+        do_not_disrupt: None,
+        started: ago(mins(60)),
+        grace: secs(30),
+        deleted: None,
+        volume_claims: vec![],
+    }
+}
+
+fn instance(state: State) -> Instance {
+    let id = provider().instance().unwrap().clone();
+    Instance {
+        owners: vec!["blue".into()],
+        nodepool: Some(String::new()),
+        ..Instance::untagged(id, state, "m5.large", Some(ago(mins(60))))
+    }
+}
+
+/// A claim deleted `since` ago, with every fact read.
+fn deleting(since: Duration, sighting: Sighting, edit: impl FnOnce(&mut Claim)) -> Facts {
+    let mut claim = claim();
+    claim.meta.deleted = Some(ago(since));
+    edit(&mut claim);
+    Facts {
+        sighting: Some((sighting, NOW)),
+        node_is_live: true,
+        pods: Some(vec![]),
+        budgets: Some(vec![]),
+        identity: Some(Identity::Matched),
+        protected: Some(false),
+        ..Facts {
+            claim: Some(Arc::new(claim.clone())),
+            ..Facts::new(Task::of_news(Hint::claim(&claim), NOW), Karpenter::Alive)
+        }
+    }
+}
+
+fn running() -> Sighting {
+    Sighting::Seen(instance(State::Running))
+}
+
+fn with_pods(mut facts: Facts, pods: Vec<Pod>) -> Facts {
+    let mut node = Node { taints: vec![Taint::disrupted()], excluded_from_load_balancers: true, ..node() };
+    node.meta.deleted = Some(NOW);
+    (facts.node, facts.pods) = (Some(Arc::new(node)), Some(pods));
+    facts
+}
+
+fn actions(facts: &Facts, mode: Mode) -> Vec<&'static str> {
+    decide(facts, &Policy { mode, ..policy() }, NOW).unwrap().actions.iter().map(Into::into).collect()
+}
+
+fn releases(facts: &Facts, mode: Mode) -> bool {
+    actions(facts, mode).contains(&"release_claim")
+}
+
+#[test]
+fn a_claim_without_a_provider_id_is_held_for_five_minutes() {
+    let aged = |age| {
+        deleting(secs(1), Sighting::NotFound, |claim| {
+            (claim.provider, claim.meta.created) = (Provider::Unset, ago(secs(age)))
+        })
+    };
+    assert!(!releases(&aged(300), Mode::Own));
+    assert!(releases(&aged(301), Mode::Own));
+    let mismatch = Some(Mismatch::Cluster { instance: instance(State::Running).id, owner: "green".into() });
+    assert!(!releases(
+        &Facts { identity: Some(Identity::Unmatched { account: true, mismatch }), ..aged(301) },
+        Mode::Own
+    ));
+}
+
+#[test]
+fn not_found_is_believed_exactly_when_all_its_evidence_is_there() {
+    for case in 0..64 {
+        let [by_id, old, node_down, missed_before, long_ago, confirmed] =
+            [0, 1, 2, 3, 4, 5].map(|bit| case >> bit & 1 == 1);
+        let mut facts = deleting(mins(1), if by_id { Sighting::NotFound } else { Sighting::Omitted }, |claim| {
+            claim.conditions.reach(Stage::Launched, ago(secs(if old { 301 } else { 300 })));
+            let block = Block::new(if missed_before { Reason::InstanceNotVisible } else { Reason::Stalled }, "");
+            claim.conditions.set_block(Some(&block), ago(secs(if long_ago { 6 } else { 5 })));
+        });
+        facts.node = Some(Arc::new(Node { unready_since: node_down.then_some(NOW), ..node() }));
+        facts.identity = Some(Identity::Unmatched { account: confirmed, mismatch: None });
+        assert_eq!(releases(&facts, Mode::Own), case == 63, "case {case:06b}");
+    }
+}
+
+#[test]
+fn a_node_without_a_claim_must_have_been_down_for_five_minutes() {
+    let released = |down_for| {
+        let mut node = Node { unready_since: Some(ago(secs(down_for))), ..node() };
+        node.meta.deleted = Some(NOW);
+        let facts = deleting(secs(1), Sighting::NotFound, |_| {});
+        let facts =
+            Facts { task: Task::of_news(Hint::node(&node), NOW), claim: None, node: Some(Arc::new(node)), ..facts };
+        actions(&facts, Mode::Own) == ["release_node"]
+    };
+    assert_eq!((released(300), released(301)), (false, true));
+}
+
+#[test]
+fn a_terminate_is_preceded_by_a_live_read() {
+    let facts = Facts { node_is_live: false, ..deleting(secs(1), running(), |_| {}) };
+    assert_eq!(decide(&facts, &policy(), NOW), Err(Need::LiveNode));
+}
+
+#[test]
+fn a_pod_is_waited_for_until_a_minute_past_its_deletion_time() {
+    let terminates = |past| {
+        let facts = deleting(mins(3), running(), |claim| {
+            claim.conditions.advance(Stage::Drained, Truth::Unknown, "Draining", ago(mins(3)))
+        });
+        actions(&with_pods(facts, vec![Pod { deleted: Some(ago(secs(past))), ..pod("stuck") }]), Mode::Own)
+            == ["terminate"]
+    };
+    assert_eq!((terminates(60), terminates(61)), (false, true));
+}
+
+#[test]
+fn a_protected_pod_is_deleted_when_its_grace_period_would_pass_the_deadline() {
+    let first_action = |left: i64| {
+        let facts = deleting(mins(1), running(), |claim| {
+            claim.meta.annotate(&vec![Note::Deadline.at(NOW + jiff::SignedDuration::from_secs(left))])
+        });
+        let facts = with_pods(facts, vec![Pod { do_not_disrupt: Some("true".into()), ..pod("job") }]);
+        match &decide(&facts, &policy(), NOW).unwrap().actions[0] {
+            Action::DeletePods(_, grace) => Some(grace.as_secs()),
+            _ => None,
+        }
+    };
+    assert_eq!([31, 30, 7, -100].map(first_action), [None, Some(30), Some(7), Some(1)]);
+}
+
+#[test]
+fn assist_releases_only_thirty_seconds_after_terminated() {
+    let after = |seconds| {
+        let mut facts = deleting(mins(1), Sighting::Seen(instance(State::Terminated)), |_| {});
+        facts.task.memory.gone_since = Some(ago(secs(seconds)));
+        releases(&facts, Mode::Assist)
+    };
+    assert_eq!((after(29), after(30)), (false, true));
+}
+
+#[test]
+fn assist_takes_over_a_claim_that_is_unblocked_and_has_not_moved_for_ten_minutes() {
+    let takes_over = |facts: Facts| actions(&facts, Mode::Assist).contains(&"take_over");
+    let still = |since| deleting(since, running(), |_| {});
+    assert!(!takes_over(still(secs(599))));
+    assert!(takes_over(still(secs(600))));
+    assert!(!takes_over(with_pods(still(mins(60)), vec![Pod { do_not_disrupt: Some("true".into()), ..pod("job") }])));
+    assert!(!takes_over(with_pods(still(mins(60)), vec![Pod { deleted: Some(NOW.plus(mins(5))), ..pod("leaving") }])));
+    let blocked = |claim: &mut Claim| {
+        claim.conditions.set_block(Some(&Block::new(Reason::PodDisruptionBudget, "")), ago(mins(50)))
+    };
+    assert!(!takes_over(deleting(mins(60), running(), blocked)), "it has only just been freed");
+    assert!(!takes_over(deleting(mins(60), running(), |claim| claim
+        .meta
+        .annotate(&vec![Note::UnblockedAt.at(ago(mins(9)))]))));
+}
+
+#[test]
+fn only_successful_reads_count_toward_a_takeover() {
+    let (mut watch, lease) = (LeaseWatch::default(), Some(Renewal { at: ago(mins(60)), lasts: secs(15) }));
+    let read = |watch: &mut LeaseWatch, lease, second| watch.read(lease, NOW.plus(secs(second)), secs(20));
+    assert_eq!(read(&mut watch, None, 0), Karpenter::Unseen);
+    assert_eq!([0, 10].map(|second| read(&mut watch, lease, second)), [Karpenter::Expired; 2]);
+    watch.failed();
+    assert_eq!(
+        [20, 600, 610].map(|second| read(&mut watch, lease, second)),
+        [Karpenter::Expired, Karpenter::Expired, Karpenter::Down]
+    );
+    assert_eq!(read(&mut watch, None, 620), Karpenter::Down);
+    assert_eq!(read(&mut watch, Some(Renewal { at: ago(mins(30)), lasts: secs(15) }), 630), Karpenter::Alive);
+}
+
+#[test]
+fn a_zone_belongs_to_the_region_that_it_starts_with() {
+    let outside =
+        |zone: &str| Provider::parse(&format!("aws:///{zone}/i-0123456789abcdef0")).zone_outside("us-west-2").is_some();
+    assert_eq!(
+        ["us-west-2a", "us-west-2-lax-1a", "us-west-20a", "us-east-1a"].map(outside),
+        [false, false, true, true]
+    );
+}
+
+#[test]
+fn an_instance_in_mid_launch_is_no_orphan() {
+    let launching = Arc::new(Claim { provider: Provider::Unset, ..claim() });
+    let named = Instance { claim_name: Some("claim".into()), ..instance(State::Running) };
+    let young = Instance { launched: Some(ago(mins(4))), ..instance(State::Running) };
+    let orphans =
+        |instance: Instance| Survey::take(&[instance], std::slice::from_ref(&launching), &policy(), NOW).orphans.len();
+    assert_eq!([named, young, instance(State::Running)].map(orphans), [0, 0, 1]);
+}

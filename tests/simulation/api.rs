@@ -1,0 +1,143 @@
+//! The API server: it applies the writer's real patches, with their preconditions.
+
+use super::{
+    checks,
+    replica::Line,
+    world::{Party, Shared, World, chance},
+};
+use crate::{
+    cluster::{Api, Write, Written},
+    termination::{Budget, Claim, Class, Code, Fault, LB_EXCLUSION, Meta, Node, Pod, Reason, Renewal, secs},
+};
+use async_trait::async_trait;
+use serde::Deserialize;
+use serde_json::Value;
+
+#[async_trait]
+impl Api for Line {
+    async fn claim(&self, name: &str) -> Result<Option<Claim>, Fault> {
+        self.call(|world| Ok(world.claims.get(name).cloned())).await
+    }
+
+    async fn claims(&self) -> Result<Vec<Claim>, Fault> {
+        self.call(|world| Ok(world.claims.values().cloned().collect())).await
+    }
+
+    async fn node(&self, name: &str) -> Result<Option<Node>, Fault> {
+        self.call(|world| Ok(world.nodes.get(name).cloned())).await
+    }
+
+    async fn pods(&self, node: &str) -> Result<Vec<Pod>, Fault> {
+        self.call(|world| {
+            Ok(world.tenants.iter().filter(|tenant| tenant.node == node).map(|tenant| tenant.pod.clone()).collect())
+        })
+        .await
+    }
+
+    async fn budgets(&self, _: &str, _: &[Pod]) -> Result<Vec<Budget>, Fault> {
+        self.call(|world| {
+            let pinned = world.tenants.iter().filter(|tenant| tenant.pinned_until > world.now());
+            let covers = pinned.map(|tenant| tenant.pod.uid.clone()).collect();
+            Ok(vec![Budget { name: "budget".into(), covers, allows_healthy: false, allows_unhealthy: false }])
+        })
+        .await
+    }
+
+    async fn volume(&self, _: &str, _: &str) -> Result<Option<String>, Fault> {
+        self.call(|_| Ok(None)).await
+    }
+
+    async fn freshest_lease(&self, _: &str) -> Result<Option<Renewal>, Fault> {
+        // The commonest call by far, so it is spared the journey.
+        let world = self.world.lock();
+        if chance(world.faults.refused) { Err(Fault::unavailable("refused")) } else { Ok(world.lease) }
+    }
+
+    async fn write(&self, write: Write<'_>, body: Value) -> Result<Written, Fault> {
+        self.call(|world| {
+            world.require(!world.idyll, format_args!("assist wrote beside a healthy Karpenter: {write:?} {body}"));
+            let result = apply(world, &self.world, write, &body);
+            let code = result.as_ref().err().map(|fault| fault.code);
+            match write {
+                Write::Evict(pod) | Write::DeletePod(pod) => {
+                    world.note(format_args!("remove {pod} {body} -> {code:?}"))
+                }
+                _ => world.note(format_args!("{write:?} {body} -> {code:?}")),
+            }
+            result
+        })
+        .await
+    }
+}
+
+fn refusal(code: Code) -> Fault {
+    Fault::new(Class::Retryable, code, "refused by the API server")
+}
+
+/// Checks the preconditions, and applies the metadata of a merge patch.
+fn admit(world: &mut World, meta: &mut Meta, body: &Value) -> Result<(), Fault> {
+    let version = body["metadata"]["resourceVersion"].as_str().or(body["preconditions"]["resourceVersion"].as_str());
+    world.require(version.is_some(), format_args!("promise 7: a write to {} has no resourceVersion", meta.name));
+    if version != Some(&meta.version) || chance(world.faults.conflict) {
+        return Err(refusal(Code::Conflict));
+    }
+    for (key, value) in body["metadata"]["annotations"].as_object().into_iter().flatten() {
+        meta.annotate(&vec![(key.parse().unwrap(), value.as_str().map(Into::into))]);
+    }
+    if let Ok(finalizers) = Vec::deserialize(&body["metadata"]["finalizers"]) {
+        meta.finalizers = finalizers;
+    }
+    Ok(())
+}
+
+fn apply(world: &mut World, shared: &Shared, write: Write, body: &Value) -> Result<Written, Fault> {
+    match write {
+        Write::PatchClaim(name) | Write::PatchClaimStatus(name) | Write::DeleteClaim(name) => {
+            let old = world.claims.get(name).cloned().ok_or(refusal(Code::NotFound))?;
+            let mut new = old.clone();
+            admit(world, &mut new.meta, body)?;
+            if let Write::DeleteClaim(_) = write {
+                checks::claim_deleted(world, &old);
+                return Ok(Written::Claim(world.delete_claim(new)));
+            }
+            if let Write::PatchClaimStatus(_) = write {
+                new.conditions = Deserialize::deserialize(&body["status"]["conditions"]).unwrap();
+                checks::status_written(world, &old, &new);
+                checks::no_fight(world, &old, &new, Party::Reaper);
+            }
+            checks::claim_patched(world, &old, &new);
+            Ok(Written::Claim(world.put_claim(new)))
+        }
+        Write::PatchNode(name) | Write::DeleteNode(name) => {
+            let old = world.nodes.get(name).cloned().ok_or(refusal(Code::NotFound))?;
+            let mut new = old.clone();
+            admit(world, &mut new.meta, body)?;
+            new.taints = Vec::deserialize(&body["spec"]["taints"]).unwrap_or(new.taints);
+            new.excluded_from_load_balancers |= body["metadata"]["labels"][LB_EXCLUSION] == "karpenter";
+            checks::node_written(world, &old, &new, matches!(write, Write::DeleteNode(_)));
+            Ok(Written::Node(if let Write::DeleteNode(_) = write {
+                world.delete_node(new)
+            } else {
+                world.put_node(new)
+            }))
+        }
+        Write::Evict(pod) | Write::DeletePod(pod) => {
+            let uid = body.get("deleteOptions").unwrap_or(body)["preconditions"]["uid"].as_str();
+            let tenant =
+                world.tenants.iter().find(|tenant| tenant.pod.name == pod.name).ok_or(refusal(Code::NotFound))?;
+            if uid.is_some_and(|uid| uid != tenant.pod.uid.as_str()) {
+                return Err(refusal(Code::Conflict));
+            }
+            let (pod, instance, pinned) =
+                (tenant.pod.clone(), tenant.instance.clone(), tenant.pinned_until > world.now());
+            let grace = body["gracePeriodSeconds"].as_u64().map(secs);
+            checks::pod_removed(world, &pod, &instance, grace.is_some());
+            if pinned && grace.is_none() {
+                return Err(Fault::new(Class::Blocked(Reason::PodDisruptionBudget), Code::Refused, "budget"));
+            }
+            world.stop_pod(shared, &pod.uid, grace.unwrap_or(pod.grace));
+            Ok(Written::Nothing)
+        }
+        Write::CreateEvent => Ok(Written::Nothing),
+    }
+}

@@ -1,0 +1,191 @@
+//! The promises, checked against the truth at each effect, and convergence once the faults stop.
+
+use super::{
+    queue::Message,
+    replica::RESYNC,
+    world::{Party, World},
+};
+use crate::termination::{Claim, FINALIZER, InstanceId, Meta, Mode, Node, Pod, Stage, State, TimeExt, mins, secs};
+use std::time::Duration;
+
+const OURS: [&str; 4] = ["Drained", "VolumesDetached", "InstanceTerminating", "TerminationBlocked"];
+
+fn is_terminated(world: &World, id: &InstanceId) -> bool {
+    world.machines[id].instance.state == State::Terminated
+}
+
+/// Whether the instance may be drained and ended.
+fn is_fair_game(world: &World, id: &InstanceId) -> bool {
+    let machine = &world.machines[id];
+    let wanted = match world.claim_of(id) {
+        Some(claim) => claim.is_terminating(),
+        None => {
+            machine.doomed
+                || world.policy.terminate_orphans && world.now().after(machine.instance.launched.unwrap()) >= mins(5)
+        }
+    };
+    let tagged = machine.instance.owners == [world.policy.cluster.as_str()] && machine.instance.nodepool.is_some();
+    wanted && tagged
+}
+
+fn finalizers_changed(world: &mut World, old: &Meta, new: &Meta, gone: bool) {
+    let others = |meta: &Meta| meta.finalizers.iter().filter(|name| *name != FINALIZER).cloned().collect::<Vec<_>>();
+    world.require(
+        others(old) == others(new) && (old.is_held() || !new.is_held()),
+        format_args!("promise 7: finalizers of {} changed", old.name),
+    );
+    world.require(
+        gone || old.is_held() == new.is_held(),
+        format_args!("promise 1: {} was released while its instance lives", old.name),
+    );
+}
+
+pub fn claim_patched(world: &mut World, old: &Claim, new: &Claim) {
+    let name = &old.meta.name;
+    let gone = old.instance().map_or(world.now().after(old.meta.created) >= mins(5), |id| is_terminated(world, id));
+    finalizers_changed(world, &old.meta, &new.meta, gone);
+    world.require(old.is_ec2, format_args!("promise 4: {name} is not of an EC2NodeClass"));
+    world.require(old != new, format_args!("a write to {name} changed nothing"));
+    let recorded = old.meta.is_held() == new.meta.is_held() || world.recorded.contains(&old.meta.uid);
+    world.require(recorded, format_args!("promise 5: {name} was released before its record was sent"));
+}
+
+pub fn claim_deleted(world: &mut World, claim: &Claim) {
+    let entitled = claim.is_ec2 && claim.instance().is_some_and(|id| world.machines[id].cause_given);
+    world.require(entitled, format_args!("promise 4: {} was deleted without cause", claim.meta.name));
+}
+
+pub fn status_written(world: &mut World, old: &Claim, new: &Claim) {
+    let name = &old.meta.name;
+    let current = new.conditions.0.iter().all(|condition| condition.observed_generation == Some(new.meta.generation));
+    let theirs = |claim: &Claim| {
+        let conditions = claim.conditions.0.iter().filter(|condition| !OURS.contains(&&*condition.kind));
+        conditions.map(|condition| (condition.kind.clone(), condition.status, condition.since)).collect::<Vec<_>>()
+    };
+    world.require(
+        current && theirs(old) == theirs(new),
+        format_args!("promise 3: a write left conditions of {name} stale or moved"),
+    );
+    if let (Some(since), None) =
+        (old.conditions.reached(Stage::InstanceTerminating), new.conditions.reached(Stage::InstanceTerminating))
+    {
+        world.require(
+            world.now().after(since) >= secs(5),
+            format_args!("promise 2: {name}'s terminate was not given 5 s"),
+        );
+    }
+}
+
+/// Handing a condition over now and then is fine. Taking turns at it is not.
+pub fn no_fight(world: &mut World, old: &Claim, new: &Claim, party: Party) {
+    for kind in OURS {
+        let find = |claim: &Claim| {
+            claim
+                .conditions
+                .0
+                .iter()
+                .find(|condition| &*condition.kind == kind)
+                .map(|found| (found.status, found.message.clone()))
+        };
+        if find(old) != find(new) {
+            let (last, turns) = world.authors.entry((old.meta.uid.clone(), kind.into())).or_insert((party, 0));
+            *turns += u32::from(std::mem::replace(last, party) != party);
+            let turns = *turns;
+            world.require(turns <= 4, format_args!("we and Karpenter fight over {kind} of {}", old.meta.name));
+        }
+    }
+}
+
+pub fn node_written(world: &mut World, old: &Node, new: &Node, deleting: bool) {
+    let (id, name) = (old.instance().unwrap(), &old.meta.name);
+    let gone = is_terminated(world, id);
+    finalizers_changed(world, &old.meta, &new.meta, gone);
+    world.require(gone || is_fair_game(world, id), format_args!("promise 4: Node {name} is not ours to touch"));
+    world.require(
+        gone || !deleting || old.meta.is_held(),
+        format_args!("promise 1: Node {name} was deleted with nothing to hold it"),
+    );
+}
+
+pub fn pod_removed(world: &mut World, pod: &Pod, id: &InstanceId, forced: bool) {
+    world.require(is_fair_game(world, id), format_args!("promise 4: pod {pod} is not on a Node that is going"));
+    let due = world
+        .claim_of(id)
+        .is_none_or(|claim| claim.deadline().is_some_and(|deadline| world.now().plus(pod.grace) >= deadline));
+    world.require(!forced || due, format_args!("pod {pod} was deleted before its time"));
+}
+
+pub fn terminating(world: &mut World, id: &InstanceId) {
+    world.require(!world.idyll, format_args!("assist terminated {id} beside a healthy Karpenter"));
+    world.require(is_fair_game(world, id), format_args!("promise 4: {id} must not be terminated"));
+    let occupied = world.machines[id].instance.state.runs_pods()
+        && world.tenants.iter().any(|tenant| tenant.instance == *id && tenant.pod.deleted.is_none());
+    world.require(!occupied, format_args!("{id} was terminated before it was drained"));
+}
+
+pub fn acknowledged(world: &mut World, message: &Message) {
+    let Some((uid, expires)) = &message.chain else { return };
+    let unfinished =
+        world.claims.values().any(|claim| claim.meta.uid == *uid && claim.is_terminating() && claim.meta.is_held());
+    let continued = world.messages.values().any(|other| other.chain.as_ref().is_some_and(|(other, _)| other == uid));
+    // The longest delay ends a chain this long before its expiry.
+    let expiring = world.now().plus(secs(61)) >= *expires;
+    world.require(
+        !unfinished || continued || expiring,
+        format_args!("promise 5: a message for {uid} was acknowledged with no successor"),
+    );
+}
+
+/// Without faults, a chain looks at least once a minute and a resync makes up for one that was lost.
+pub fn not_fooled(world: &World, calm_for: Duration) -> Result<(), String> {
+    let limit = RESYNC + mins(3);
+    let fooled = world.claims.values().find(|claim| {
+        let alive = claim.instance().is_some_and(|id| world.machines[id].instance.state.is_alive());
+        alive
+            && claim
+                .conditions
+                .reached(Stage::InstanceTerminating)
+                .is_some_and(|since| world.now().after(since).min(calm_for) > limit)
+    });
+    match fooled.filter(|_| world.policy.mode == Mode::Own) {
+        Some(claim) => {
+            Err(format!("promise 2: {} shows InstanceTerminating while its instance lives on", claim.meta.name))
+        }
+        None => Ok(()),
+    }
+}
+
+pub fn converged(world: &World) -> Result<(), String> {
+    let mut waiting = 0;
+    for claim in world.claims.values().filter(|claim| claim.is_ec2 && claim.meta.is_held()) {
+        let (name, machine) = (&claim.meta.name, claim.instance().map(|id| &world.machines[id]));
+        let stuck = machine.filter(|machine| machine.instance.state.is_alive()).and_then(|machine| machine.stuck);
+        match (claim.is_terminating(), stuck) {
+            (true, None) => return Err(format!("promise 5: {name} is never finished")),
+            (true, reason) if claim.conditions.block().map(|(block, _)| block.reason) != reason => {
+                return Err(format!("promise 6: {name} does not say that {reason:?} blocks it"));
+            }
+            (true, _) => waiting += 1,
+            (false, _)
+                if claim.instance().and_then(|id| world.shown(id)).is_some_and(|shown| !shown.state.is_alive()) =>
+            {
+                return Err(format!("{name} outlives its instance"));
+            }
+            (false, _) => {}
+        }
+    }
+    for (id, machine) in world.machines.iter().filter(|(id, _)| world.claim_of(id).is_none()) {
+        let leaks = world.policy.terminate_orphans && machine.stuck.is_none() && machine.instance.state.is_alive();
+        let node_left = world.node_of(id).is_some_and(|node| node.is_terminating());
+        if leaks || node_left && is_terminated(world, id) {
+            return Err(format!("{id} or its Node is left behind"));
+        }
+        // An orphan may have a chain that follows it, one from the sweep and one for its Node.
+        waiting += 3 * usize::from(node_left || machine.instance.state.is_alive())
+            + usize::from(machine.absent.contains(&world.now()));
+    }
+    match world.messages.values().filter(|message| !message.lost).count() {
+        count if count > 2 * waiting => Err(format!("{count} messages are in flight for {waiting} things that wait")),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,102 @@
+//! Karpenter, as it behaves when healthy, wedged or down.
+
+use super::{
+    checks,
+    world::{Party, Shared, World},
+};
+use crate::termination::{Claim, FINALIZER, Renewal, Stage, State, Taint, TimeExt, Truth, secs};
+use jiff::Timestamp;
+use std::ops::Range;
+use tokio::time::sleep;
+
+/// While `down` it does nothing. While `wedged` it only renews its Lease.
+pub async fn karpenter(shared: Shared, down: Range<Timestamp>, wedged: Range<Timestamp>) {
+    loop {
+        {
+            let world = &mut *shared.lock();
+            let now = world.now();
+            if !down.contains(&now) {
+                world.lease = Some(Renewal { at: now, lasts: secs(15) });
+            }
+            if !down.contains(&now) && !wedged.contains(&now) {
+                let deleting: Vec<_> = world
+                    .claims
+                    .values()
+                    .filter(|claim| claim.is_terminating() && claim.meta.is_held())
+                    .cloned()
+                    .collect();
+                deleting.into_iter().for_each(|claim| finalize(world, &shared, claim));
+            }
+        }
+        sleep(secs(5)).await;
+    }
+}
+
+fn finalize(world: &mut World, shared: &Shared, mut claim: Claim) {
+    let machine = claim.instance().map(|id| &world.machines[id]);
+    if machine
+        .is_some_and(|machine| machine.zone_down_until > world.now() || !machine.instance.is_in(&world.policy.cluster))
+    {
+        return;
+    }
+    let node = claim.instance().and_then(|id| world.node_of(id)).cloned();
+    // It believes the first "not found", which is how instances leak.
+    let Some(instance) =
+        claim.instance().and_then(|id| world.shown(id)).filter(|instance| instance.state != State::Terminated)
+    else {
+        world.note(format_args!("Karpenter releases {}", claim.meta.name));
+        if let Some(mut node) = node.map(|node| world.delete_node(node)).filter(|node| node.meta.is_held()) {
+            node.meta.finalizers.retain(|name| name != FINALIZER);
+            world.put_node(node);
+        }
+        claim.meta.finalizers.retain(|name| name != FINALIZER);
+        world.put_claim(claim);
+        return;
+    };
+    if let Some(mut node) = node.filter(|_| instance.state.runs_pods()) {
+        if !node.is_tainted() {
+            node.taints.push(Taint::disrupted());
+            node = world.put_node(node);
+        }
+        if node.meta.is_held() {
+            world.delete_node(node);
+        }
+        let (now, deadline) = (world.now(), claim.deadline());
+        let tenants: Vec<_> = world.tenants.iter().filter(|tenant| tenant.instance == instance.id).collect();
+        let may_go = tenants
+            .iter()
+            .filter(|tenant| tenant.pinned_until <= now || deadline.is_some_and(|deadline| now >= deadline));
+        let leaving: Vec<_> =
+            may_go.filter(|tenant| tenant.pod.deleted.is_none()).map(|tenant| tenant.pod.clone()).collect();
+        let draining = !tenants.is_empty() || claim.conditions.get(Stage::Drained).is_none();
+        leaving.iter().for_each(|pod| world.stop_pod(shared, &pod.uid, pod.grace));
+        claim = set(world, claim, Stage::Drained, if draining { Truth::Unknown } else { Truth::True });
+        if draining {
+            return;
+        }
+    }
+    if !world.machines[&instance.id].protected {
+        world.shut_down(shared, &instance.id);
+        set(world, claim, Stage::InstanceTerminating, Truth::True);
+    }
+}
+
+/// It rewrites a condition whose status or wording is not its own.
+fn set(world: &mut World, old: Claim, stage: Stage, status: Truth) -> Claim {
+    let current = old.conditions.get(stage).filter(|condition| condition.status == status);
+    if current.is_some_and(|condition| condition.message.as_deref() == Some("Karpenter")) {
+        return old;
+    }
+    let mut new = old.clone();
+    new.conditions.put(
+        stage,
+        status,
+        stage.into(),
+        "Karpenter",
+        current.map_or(world.now().whole(), |condition| condition.since),
+    );
+    new.conditions = new.conditions.restamped(new.meta.generation);
+    world.note(format_args!("Karpenter sets {stage:?}={status:?} on {}", old.meta.name));
+    checks::no_fight(world, &old, &new, Party::Karpenter);
+    world.put_claim(new)
+}

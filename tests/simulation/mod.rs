@@ -1,0 +1,93 @@
+//! The production workers, bridge, `decide` and writer, run from a seed in virtual time against a
+//! modelled cluster, EC2 and queue. `checks.rs` holds the promises; docs/testing.md has the method.
+
+mod api;
+mod checks;
+mod ec2;
+mod karpenter;
+mod queue;
+mod replica;
+mod scenario;
+mod world;
+
+use crate::termination::{mins, secs};
+use std::{
+    ops::Range,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
+use tokio::time::{Instant, sleep};
+use world::Shared;
+
+const STORM: Duration = mins(2);
+/// The longest chain, which follows an orphan that cannot be drained, lasts 65 minutes.
+const RECOVERY: Duration = mins(90);
+/// How long the result must last.
+const STABLE: Duration = secs(70);
+const TICK: Duration = secs(10);
+
+/// A digest of every effect and its time, or the first broken promise.
+fn simulate(seed: u64) -> Result<u64, String> {
+    fastrand::seed(seed);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    runtime.block_on(async {
+        let world = Shared::new();
+        scenario::stage(&world);
+        sleep(STORM).await;
+        world.lock().calm_down();
+        let (calm, mut unsettled) = (Instant::now(), Instant::now());
+        while unsettled.elapsed() < STABLE {
+            sleep(TICK).await;
+            let world = world.lock();
+            world.violation.clone().map_or(Ok(()), Err)?;
+            checks::not_fooled(&world, calm.elapsed())?;
+            match checks::converged(&world) {
+                Ok(()) => {}
+                Err(why) if calm.elapsed() > RECOVERY => return Err(why),
+                Err(_) => unsettled = Instant::now(),
+            }
+        }
+        Ok(world.lock().digest)
+    })
+}
+
+/// From `SEEDS`: a count, or a range such as `41..42`.
+fn seeds() -> Range<u64> {
+    let text = std::env::var("SEEDS").unwrap_or("1000".into());
+    let (start, end) = text.split_once("..").unwrap_or(("0", &text));
+    let number = |text: &str| text.parse().expect("SEEDS is a count, or a range such as 41..42");
+    number(start)..number(end)
+}
+
+#[test]
+fn every_seed_keeps_the_promises_and_converges() {
+    let (seeds, started) = (seeds(), std::time::Instant::now());
+    let (next, failures) = (AtomicU64::new(seeds.start), parking_lot::Mutex::new(vec![]));
+    std::thread::scope(|scope| {
+        for _ in 0..std::thread::available_parallelism().unwrap().get() {
+            scope.spawn(|| {
+                while let Some(seed) =
+                    Some(next.fetch_add(1, Relaxed)).filter(|seed| *seed < seeds.end && failures.lock().len() < 5)
+                {
+                    if let Err(why) = std::panic::catch_unwind(|| simulate(seed)).unwrap_or(Err("a panic".into())) {
+                        failures.lock().push(format!(
+                            "seed {seed}: {why}\n  replay: SEEDS={seed}..{} TRACE=1 cargo test every_seed",
+                            seed + 1
+                        ));
+                    }
+                }
+            });
+        }
+    });
+    let failures = failures.into_inner();
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+    println!("{} seeds in {:.1?}", seeds.count(), started.elapsed());
+}
+
+#[test]
+fn a_seed_always_plays_out_the_same() {
+    let digests = || (0..8).map(simulate).collect::<Vec<_>>();
+    let first = digests();
+    assert_eq!(first, digests());
+    assert_ne!(first[0], first[1]);
+}

@@ -1,0 +1,137 @@
+//! A queue that loses, repeats, delays and reorders.
+
+use super::{
+    checks,
+    replica::Line,
+    world::{World, chance, up_to},
+};
+use crate::{
+    event,
+    queue::{Delivery, Letter, Queue, RECEIVE_LIMIT, Receipt, VISIBILITY},
+    termination::{Fault, Hint, Record, Uid, mins},
+};
+use async_trait::async_trait;
+use jiff::Timestamp;
+use std::time::Duration;
+use tokio::time::{Instant, timeout_at};
+
+pub struct Message {
+    body: Vec<u8>,
+    visible: Instant,
+    /// Kept only so that the loss is not blamed on a worker.
+    pub lost: bool,
+    /// The claim whose chain it is a link of, and that chain's expiry.
+    pub chain: Option<(Uid, Timestamp)>,
+}
+
+impl World {
+    pub fn enqueue(&mut self, body: Vec<u8>, delay: Duration) {
+        let parsed = event::parse(&body, &self.policy.cluster);
+        self.note(format_args!("send in {delay:?} {parsed:?}"));
+        self.require(parsed.kind() != "malformed", format_args!("we sent a message that we cannot read: {parsed:?}"));
+        let chain = match parsed {
+            event::Message::Task(task) => {
+                if let Hint::Claim { uid, .. } = task.hint {
+                    Some((uid, task.expires))
+                } else {
+                    None
+                }
+            }
+            _ => None,
+        };
+        for _ in 0..=usize::from(chance(self.faults.message_repeated)) {
+            let visible =
+                Instant::now() + delay + if chance(self.faults.message_late) { up_to(60) } else { Duration::ZERO };
+            let (id, lost) = (self.next_serial(), chance(self.faults.message_lost));
+            self.messages.insert(id, Message { body: body.clone(), visible, lost, chain: chain.clone() });
+        }
+        self.message_ready.notify_waiters();
+    }
+
+    fn hide(&mut self, id: u64, span: Duration) {
+        self.messages.get_mut(&id).into_iter().for_each(|message| message.visible = Instant::now() + span);
+        self.message_ready.notify_waiters();
+    }
+}
+
+#[async_trait]
+impl Queue for Line {
+    async fn send(&self, letter: Letter, delay: Duration) -> Result<(), Fault> {
+        self.call(|world| Ok(world.enqueue(letter.body, delay))).await
+    }
+
+    async fn receive(&self, _: Duration) -> Result<Vec<Delivery>, Fault> {
+        let ready = self.world.lock().message_ready.clone();
+        loop {
+            let next = self
+                .world
+                .lock()
+                .messages
+                .values()
+                .filter(|message| !message.lost)
+                .map(|message| message.visible)
+                .min();
+            match next {
+                Some(next) if next <= Instant::now() => break,
+                next => _ = timeout_at(next.unwrap_or(Instant::now() + mins(60)), ready.notified()).await,
+            }
+        }
+        self.call(|world| {
+            let mut due: Vec<_> = world
+                .messages
+                .iter_mut()
+                .filter(|(_, message)| !message.lost && message.visible <= Instant::now())
+                .collect();
+            fastrand::shuffle(&mut due);
+            let deliver = |(id, message): (&u64, &mut Message)| {
+                message.visible = Instant::now() + VISIBILITY;
+                Delivery { letter: message.body.clone().into(), receipt: Box::new(Handle(self.clone(), *id)) }
+            };
+            Ok(due.into_iter().take(RECEIVE_LIMIT).map(deliver).collect())
+        })
+        .await
+    }
+
+    async fn depth(&self) -> Result<u64, Fault> {
+        self.call(|world| Ok(world.messages.len() as u64)).await
+    }
+}
+
+struct Handle(Line, u64);
+
+#[async_trait]
+impl Receipt for Handle {
+    async fn ack(&self) -> Result<(), Fault> {
+        self.0
+            .call(|world| {
+                Ok(world.messages.remove(&self.1).into_iter().for_each(|message| checks::acknowledged(world, &message)))
+            })
+            .await
+    }
+
+    async fn release(&self) -> Result<(), Fault> {
+        self.0.call(|world| Ok(world.hide(self.1, Duration::ZERO))).await
+    }
+
+    async fn extend(&self) -> Result<(), Fault> {
+        self.0.call(|world| Ok(world.hide(self.1, VISIBILITY))).await
+    }
+}
+
+pub struct Outcomes(pub Line);
+
+#[async_trait]
+impl Queue for Outcomes {
+    async fn send(&self, letter: Letter, _: Duration) -> Result<(), Fault> {
+        let record: Record = serde_json::from_slice(&letter.body).unwrap();
+        self.0.call(|world| Ok(world.recorded.extend(record.uid))).await
+    }
+
+    async fn receive(&self, _: Duration) -> Result<Vec<Delivery>, Fault> {
+        Err(Fault::permanent("the fleet never reads its records"))
+    }
+
+    async fn depth(&self) -> Result<u64, Fault> {
+        self.0.call(|world| Ok(world.recorded.len() as u64)).await
+    }
+}

@@ -1,0 +1,268 @@
+//! The truth of one run, which replicas see only through faults.
+
+use super::queue::Message;
+use crate::{
+    clock::Clock,
+    termination::{
+        Attachment, Claim, Instance, InstanceId, Meta, Node, Pod, Policy, Reason, Renewal, State, TimeExt, Uid, secs,
+    },
+};
+use jiff::Timestamp;
+use parking_lot::{Mutex, MutexGuard};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Arguments,
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+use tokio::{
+    sync::{Notify, mpsc::UnboundedSender},
+    time::{Instant, sleep},
+};
+
+static TRACE: LazyLock<bool> = LazyLock::new(|| std::env::var_os("TRACE").is_some());
+
+pub fn chance(probability: f64) -> bool {
+    fastrand::f64() < probability
+}
+
+pub fn up_to(seconds: u64) -> Duration {
+    Duration::from_millis(fastrand::u64(1..=seconds * 1000))
+}
+
+/// How likely each kind of fault is, for each call.
+#[derive(Clone, Copy, Default)]
+pub struct Faults {
+    pub slow: f64,
+    pub refused: f64,
+    pub reply_lost: f64,
+    pub crash: f64,
+    pub conflict: f64,
+    pub stale_cache: f64,
+    pub stale_read: f64,
+    pub terminate_lost: f64,
+    pub message_lost: f64,
+    pub message_repeated: f64,
+    pub message_late: f64,
+}
+
+pub struct Machine {
+    pub instance: Instance,
+    /// The state before the current one, and when it ended.
+    pub before: Option<(State, Timestamp)>,
+    /// While EC2 answers "not found" for it.
+    pub absent: std::ops::Range<Timestamp>,
+    pub zone_down_until: Timestamp,
+    pub protected: bool,
+    /// Whether its claim has been deleted, by anyone.
+    pub doomed: bool,
+    /// Whether something has happened that entitles us to delete its claim.
+    pub cause_given: bool,
+    /// The block that it is expected to be left with.
+    pub stuck: Option<Reason>,
+}
+
+pub struct Tenant {
+    pub pod: Pod,
+    pub node: String,
+    pub instance: InstanceId,
+    pub pinned_until: Timestamp,
+}
+
+#[derive(Clone)]
+pub enum Delta {
+    Claim(Claim, bool),
+    Node(Node, bool),
+    Attachment(Attachment, bool),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Party {
+    Reaper,
+    Karpenter,
+}
+
+pub struct World {
+    pub clock: Clock,
+    pub policy: Policy,
+    pub faults: Faults,
+    /// No fault and no block, beside a healthy Karpenter: we must do nothing at all.
+    pub idyll: bool,
+    pub stormy: bool,
+    pub claims: BTreeMap<String, Claim>,
+    pub nodes: BTreeMap<String, Node>,
+    pub attachments: BTreeMap<String, Attachment>,
+    pub tenants: Vec<Tenant>,
+    pub machines: BTreeMap<InstanceId, Machine>,
+    pub lease: Option<Renewal>,
+    pub watchers: Vec<UnboundedSender<Delta>>,
+    pub messages: BTreeMap<u64, Message>,
+    pub message_ready: Arc<Notify>,
+    /// Claims whose record has reached the outcomes queue.
+    pub recorded: BTreeSet<Uid>,
+    /// For each claim's condition: who wrote it last, and how often that has changed.
+    pub authors: BTreeMap<(Uid, Box<str>), (Party, u32)>,
+    pub violation: Option<String>,
+    pub digest: u64,
+    serial: u64,
+    start: Timestamp,
+}
+
+#[derive(Clone)]
+pub struct Shared(Arc<Mutex<World>>);
+
+impl Shared {
+    pub fn new() -> Self {
+        let start = Timestamp::constant(1_800_000_000, 0);
+        Self(Arc::new(Mutex::new(World {
+            clock: Clock::Virtual(start, Instant::now()),
+            policy: crate::termination::tests::policy(),
+            faults: Faults::default(),
+            idyll: false,
+            stormy: true,
+            claims: BTreeMap::new(),
+            nodes: BTreeMap::new(),
+            attachments: BTreeMap::new(),
+            tenants: vec![],
+            machines: BTreeMap::new(),
+            lease: None,
+            watchers: vec![],
+            messages: BTreeMap::new(),
+            message_ready: Arc::default(),
+            recorded: BTreeSet::new(),
+            authors: BTreeMap::new(),
+            violation: None,
+            digest: 0,
+            serial: 0,
+            start,
+        })))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, World> {
+        self.0.lock()
+    }
+
+    pub fn after(&self, delay: Duration, happen: impl FnOnce(&mut World, &Shared) + Send + 'static) {
+        let shared = self.clone();
+        tokio::spawn(async move {
+            sleep(delay).await;
+            happen(&mut shared.lock(), &shared);
+        });
+    }
+}
+
+impl World {
+    pub fn now(&self) -> Timestamp {
+        self.clock.now()
+    }
+
+    pub fn calm_down(&mut self) {
+        (self.faults, self.stormy) = (Faults::default(), false);
+        self.note(format_args!("the faults stop"));
+    }
+
+    pub fn note(&mut self, what: Arguments) {
+        let (mut hasher, at) = (DefaultHasher::new(), self.now().after(self.start));
+        (self.digest, at, self.serial).hash(&mut hasher);
+        self.digest = hasher.finish();
+        if *TRACE {
+            println!("{:9.3} {what}", at.as_secs_f64());
+        }
+    }
+
+    pub fn require(&mut self, holds: bool, otherwise: Arguments) {
+        if !holds && self.violation.is_none() {
+            self.note(format_args!("VIOLATION {otherwise}"));
+            self.violation = Some(otherwise.to_string());
+        }
+    }
+
+    pub fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    pub fn meta(&mut self, name: &str, finalizers: &[&str], age: Duration) -> Meta {
+        Meta {
+            name: name.into(),
+            uid: format!("uid-{}", self.next_serial()).parse().unwrap(),
+            version: String::new(),
+            generation: 1,
+            created: self.now().minus(age).whole(),
+            deleted: None,
+            finalizers: finalizers.iter().map(|name| name.to_string()).collect(),
+            notes: BTreeMap::new(),
+        }
+    }
+
+    pub fn announce(&mut self, delta: Delta) {
+        self.watchers.retain(|watcher| watcher.send(delta.clone()).is_ok());
+    }
+
+    /// Stores it, or removes it if it is deleting and nothing holds it. A watch then shows its last stored state.
+    pub fn put_claim(&mut self, mut claim: Claim) -> Claim {
+        claim.meta.version = self.next_serial().to_string();
+        if claim.meta.deleted.is_some() && claim.meta.finalizers.is_empty() {
+            let last = self.claims.remove(&claim.meta.name).unwrap();
+            self.announce(Delta::Claim(last, false));
+        } else {
+            self.claims.insert(claim.meta.name.clone(), claim.clone());
+            self.announce(Delta::Claim(claim.clone(), true));
+        }
+        claim
+    }
+
+    pub fn put_node(&mut self, mut node: Node) -> Node {
+        node.meta.version = self.next_serial().to_string();
+        if node.meta.deleted.is_some() && node.meta.finalizers.is_empty() {
+            let last = self.nodes.remove(&node.meta.name).unwrap();
+            self.tenants.retain(|tenant| tenant.node != node.meta.name);
+            self.announce(Delta::Node(last, false));
+        } else {
+            self.nodes.insert(node.meta.name.clone(), node.clone());
+            self.announce(Delta::Node(node.clone(), true));
+        }
+        node
+    }
+
+    pub fn delete_claim(&mut self, mut claim: Claim) -> Claim {
+        if claim.meta.deleted.is_some() {
+            return claim;
+        }
+        (claim.meta.deleted, claim.meta.generation) = (Some(self.now().whole()), claim.meta.generation + 1);
+        claim.instance().and_then(|id| self.machines.get_mut(id)).into_iter().for_each(|machine| machine.doomed = true);
+        self.put_claim(claim)
+    }
+
+    pub fn delete_node(&mut self, mut node: Node) -> Node {
+        if node.meta.deleted.is_some() {
+            return node;
+        }
+        node.meta.deleted = Some(self.now().whole());
+        self.put_node(node)
+    }
+
+    pub fn claim_of(&self, id: &InstanceId) -> Option<&Claim> {
+        self.claims.values().find(|claim| claim.instance() == Some(id))
+    }
+
+    pub fn node_of(&self, id: &InstanceId) -> Option<&Node> {
+        self.nodes.values().find(|node| node.instance() == Some(id))
+    }
+
+    /// Starts a pod's grace period, at some point of which its kubelet finishes it.
+    pub fn stop_pod(&mut self, shared: &Shared, uid: &Uid, grace: Duration) {
+        let end = self.now().plus(grace).whole();
+        let Some(tenant) = self.tenants.iter_mut().find(|tenant| tenant.pod.uid == *uid) else { return };
+        tenant.pod.deleted = Some(tenant.pod.deleted.map_or(end, |deleted| deleted.min(end)));
+        let (uid, node) = (uid.clone(), tenant.node.clone());
+        shared.after(up_to(grace.as_secs().clamp(1, 8)), move |world, _| {
+            world.tenants.retain(|tenant| tenant.pod.uid != uid)
+        });
+        shared.after(grace.min(secs(8)) + up_to(10), move |world, _| {
+            let detached = world.attachments.remove(&node);
+            detached.into_iter().for_each(|attachment| world.announce(Delta::Attachment(attachment, false)));
+        });
+    }
+}
