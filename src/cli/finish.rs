@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     queue::schedule,
-    termination::{Claim, Facts, Hint, InstanceId, Order, Outcome, Reason, Step, Task, secs},
+    termination::{Claim, Facts, Hint, InstanceId, Order, Outcome, Reason, Step, Task, secs, stays_unseen},
     worker::{Engine, Pass, successor},
 };
 use anyhow::bail;
@@ -107,11 +107,11 @@ impl<'a> Finisher<'a> {
         let name = job.name();
         self.leave(name.clone(), "not started");
         let ending = match job {
-            Job::Orphan(id) => self.chain(&name, Hint::Orphan { instance: id.clone() }, false).await,
-            Job::Claim(claim) => match (self.chain(&name, Hint::claim(claim), false).await, claim.instance()) {
+            Job::Orphan(id) => self.chain(&name, Hint::Orphan { instance: id.clone() }, None).await,
+            Job::Claim(claim) => match (self.chain(&name, Hint::claim(claim), None).await, claim.instance()) {
                 // Someone else removed the claim, which says nothing about its instance.
                 (Some(Ending::Elsewhere), Some(id)) => {
-                    self.chain(&name, Hint::Orphan { instance: id.clone() }, true).await
+                    self.chain(&name, Hint::Orphan { instance: id.clone() }, Some(claim)).await
                 }
                 (ending, _) => ending,
             },
@@ -124,7 +124,7 @@ impl<'a> Finisher<'a> {
     }
 
     /// `None` where waiting would not help.
-    async fn chain(&self, name: &str, hint: Hint, claim_vanished: bool) -> Option<Ending> {
+    async fn chain(&self, name: &str, hint: Hint, vanished: Option<&Claim>) -> Option<Ending> {
         let mut task = Task::until(hint, self.engine.clock.now(), Timestamp::MAX);
         loop {
             let slot = self.slots.acquire().await;
@@ -133,7 +133,7 @@ impl<'a> Finisher<'a> {
             let (standing, delay) = match &pass.outcome {
                 Outcome::Done if pass.step == Step::Release => return Some(Ending::Gone),
                 Outcome::Done | Outcome::Again | Outcome::Ignored(_) => return Some(Ending::Elsewhere),
-                Outcome::Blocked { block, .. } if claim_vanished && block.reason == Reason::InstanceNotVisible => {
+                Outcome::Blocked { .. } if vanished.is_some_and(|claim| stays_unseen(claim, &pass.facts)) => {
                     return Some(Ending::Elsewhere);
                 }
                 Outcome::Blocked { block, delay } => (format!("{}: {}", block.reason, block.message), delay),

@@ -93,7 +93,7 @@ pub async fn run(settings: Settings, args: Args) -> anyhow::Result<()> {
     }
 
     let doubt =
-        (!identity.trusts_orphans()).then(|| format!("these may not be orphans: {}", identity.doubt(&engine.policy)));
+        (!identity.is_confirmed()).then(|| format!("these may not be orphans: {}", identity.doubt(&engine.policy)));
     match doubt.or_else(|| survey.implausible()) {
         Some(refusal) if args.terminate => bail!(refusal),
         Some(refusal) => say(format_args!("warning: {refusal}")),

@@ -104,7 +104,7 @@ pub async fn run(settings: Settings, args: Args) -> anyhow::Result<()> {
 
     let mut remains = Remains::find(engine).await?;
     let identity = engine.identity().await.context("cannot confirm whose instances these are")?;
-    if identity.mismatch().is_some() || !remains.instances.is_empty() && !identity.trusts_orphans() {
+    if identity.mismatch().is_some() || !remains.instances.is_empty() && !identity.is_confirmed() {
         bail!("nothing was changed: {}", identity.doubt(&engine.policy));
     }
     remains.preview(engine, &args.output)?;

@@ -3,7 +3,7 @@
 use crate::{
     termination::{
         Attachment, Claim, Conditions, LB_EXCLUSION, Meta, NODEPOOL, Node, Phase, Pod, Provider, Taint, Toleration,
-        Uid, secs,
+        Uid, read_duration, secs,
     },
     text::printable,
 };
@@ -93,7 +93,7 @@ impl<'de> Deserialize<'de> for Claim {
         Ok(Self {
             is_ec2: spec.node_class_ref.group == "karpenter.k8s.aws" && spec.node_class_ref.kind == "EC2NodeClass",
             nodepool: metadata.labels.remove(NODEPOOL),
-            grace_period: spec.termination_grace_period.and_then(|period| humantime::parse_duration(&period).ok()),
+            grace_period: spec.termination_grace_period.and_then(|period| read_duration(&period)),
             provider: Provider::parse(&status.provider_id),
             node_name: status.node_name.filter(|name| !name.is_empty()).as_deref().map(printable),
             conditions: status.conditions,

@@ -59,7 +59,7 @@ impl Writer<'_> {
             Action::Evict(pods) => Ok(self.remove_pods(pods, None, facts).await),
             Action::DeletePods(pods, grace) => Ok(self.remove_pods(pods, Some(grace.as_secs()), facts).await),
             Action::Notify(notice) => Ok(self.notify(notice, facts, now).await),
-            Action::Terminate { .. } | Action::Record(_) | Action::TakeOver => Ok(false),
+            Action::Terminate { .. } | Action::Record(_) | Action::RecordAgain(_) | Action::TakeOver => Ok(false),
         }
     }
 

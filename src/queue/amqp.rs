@@ -43,6 +43,9 @@ pub enum Topology {
 
 pub struct Amqp {
     broker: Arc<Broker>,
+    /// A connection of its own. Each reconnection charges every held message a delivery, so a failed
+    /// publish must not cause one.
+    consuming: Broker,
     publishes: Batcher<Publishes>,
 }
 
@@ -80,9 +83,10 @@ impl Amqp {
         uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
         uri.query.connection_timeout.get_or_insert(TIMEOUT.as_millis() as u64);
         let prefetch = prefetch.min(MAX_PREFETCH) as u16;
-        let broker = Arc::new(Broker { uri, queue: queue.into(), topology, prefetch, link: Mutex::new(None) });
+        let line = || Broker { uri: uri.clone(), queue: queue.into(), topology, prefetch, link: Mutex::new(None) };
+        let broker = Arc::new(line());
         broker.link().await?;
-        Ok(Self { publishes: Batcher::new(Publishes(broker.clone()), PUBLISH), broker })
+        Ok(Self { publishes: Batcher::new(Publishes(broker.clone()), PUBLISH), broker, consuming: line() })
     }
 
     pub fn dead_letter_name(work: &str) -> String {
@@ -211,8 +215,8 @@ impl Queue for Amqp {
     }
 
     async fn receive(&self, wait: Duration) -> Result<Vec<Delivery>, Fault> {
-        let link = self.broker.link().await?;
-        self.broker.checked(&link, self.broker.next(&link, wait).await).await
+        let link = self.consuming.link().await?;
+        self.consuming.checked(&link, self.consuming.next(&link, wait).await).await
     }
 
     async fn depth(&self) -> Result<u64, Fault> {

@@ -11,8 +11,12 @@ pub use amqp::{Amqp, Topology};
 pub use memory::Memory;
 pub use sqs::Sqs;
 
-use crate::termination::{Class, Fault, secs};
+use crate::{
+    telemetry::{Dependency, HEALTH},
+    termination::{Class, Code, Fault, secs},
+};
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use std::time::Duration;
 
 /// How long a received message stays hidden unless it is extended.
@@ -66,13 +70,36 @@ pub trait Queue: Send + Sync {
     async fn depth(&self) -> Result<u64, Fault>;
 }
 
+/// Keeps `/readyz` failing for as long as any send is being repeated.
+struct Stuck;
+
+static STUCK: Mutex<usize> = Mutex::new(0);
+
+impl Stuck {
+    fn on(fault: &Fault) -> Self {
+        *STUCK.lock() += 1;
+        HEALTH.report(Dependency::Sending, Some(fault));
+        Self
+    }
+}
+
+impl Drop for Stuck {
+    fn drop(&mut self) {
+        let mut count = STUCK.lock();
+        *count -= 1;
+        if *count == 0 {
+            HEALTH.report(Dependency::Sending, None);
+        }
+    }
+}
+
 /// Sends until it works, or until the queue refuses this very message.
 pub async fn send_patiently(queue: &dyn Queue, letter: &Letter, delay: Duration) -> Result<(), Fault> {
-    let mut outage = schedule::Outage::default();
+    let (mut outage, mut stuck) = (schedule::Outage::default(), None);
     loop {
         match queue.send(letter.clone(), delay).await {
-            Err(fault) if fault.class != Class::Permanent || fault.code == crate::termination::Code::NotFound => {
-                tracing::warn!(%fault, "cannot send to the queue; trying again");
+            Err(fault) if fault.class != Class::Permanent || fault.code == Code::NotFound => {
+                stuck.get_or_insert_with(|| Stuck::on(&fault));
                 outage.pause(&fault).await;
             }
             result => return result,

@@ -17,6 +17,8 @@ pub enum Dependency {
     Ec2,
     Queue,
     Events,
+    /// Apart from `Queue`, because a queue may let us receive and not send.
+    Sending,
 }
 
 const STARTING: &str = "starting";

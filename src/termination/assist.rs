@@ -19,6 +19,7 @@ pub(super) const HEAD_START: Duration = secs(10);
 pub(super) const RELEASE_GRACE: Duration = secs(30);
 /// How long a terminate may stay due, or without effect, before we look for the cause.
 const TERMINATE_GRACE: Duration = secs(30);
+const LASTING_FAILURE: Duration = mins(1);
 const STALLED: Duration = mins(10);
 
 pub(super) fn decide(cx: Context, claim: &Claim) -> Decided {
@@ -28,9 +29,14 @@ pub(super) fn decide(cx: Context, claim: &Claim) -> Decided {
         Ok(standing.record(cx, claim, claim.conditions.clone(), false))
     };
     if let Some(fault) = &cx.facts.failure {
-        // Our own trouble does not block Karpenter, so it goes on the claim only if that is not moving either.
+        // Our own trouble does not block Karpenter. It goes on the claim only if it lasts and nothing moves.
+        let failing = cx.facts.task.memory.failing_since.unwrap_or(cx.now);
         let standing = Standing::failed(cx, Step::Inspect, claim.moved(), fault);
-        return if standing.is_overdue(cx.now) { settle(standing) } else { Ok(standing.unrecorded(cx)) };
+        return if standing.is_overdue(cx.now) && cx.now.after(failing) >= LASTING_FAILURE {
+            settle(standing)
+        } else {
+            Ok(Standing { since: failing, ..standing }.unrecorded(cx))
+        };
     }
     let early = cx.defer_to_karpenter(claim.meta.deleted.unwrap_or(cx.now).plus(HEAD_START), Step::Inspect);
     let early = early.filter(|_| !explaining);

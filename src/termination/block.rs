@@ -49,7 +49,7 @@ impl Block {
     pub fn points_elsewhere(&self, facts: &Facts) -> bool {
         match self.reason {
             Reason::NotOwned | Reason::WrongRegion => true,
-            Reason::InstanceNotVisible => facts.identity.as_ref().is_none_or(|identity| !identity.trusts_absence()),
+            Reason::InstanceNotVisible => facts.identity.as_ref().is_none_or(|identity| !identity.is_confirmed()),
             _ => false,
         }
     }

@@ -20,7 +20,7 @@ pub fn decide(facts: &Facts, policy: &Policy, now: Timestamp) -> Result<Decision
     let decision = match facts.claim.as_deref() {
         Some(claim) if !claim.is_ec2 => Decision::ignored("the claim is not of an EC2NodeClass"),
         Some(_) if matches!(hint, Hint::Follow { .. } | Hint::Orphan { .. }) => {
-            Decision::ignored("the instance has a claim")
+            cx.after_failure().unwrap_or(Decision::ignored("the instance has a claim"))
         }
         Some(claim) if claim.is_terminating() => match hint {
             Hint::Claim { .. } => terminate(cx, claim)?,

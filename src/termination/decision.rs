@@ -43,6 +43,8 @@ pub enum Action {
     SetConditions(Conditions),
     ReleaseNode,
     Record(Box<Record>),
+    /// Only for the outcomes queue, which must get it at least once. The log and the metrics would count it twice.
+    RecordAgain(Box<Record>),
     ReleaseClaim,
     Notify(Notice),
     TakeOver,

@@ -48,6 +48,12 @@ pub(super) fn drain(
 
     let detail =
         format!("pod {first} has not left the Node. See: kubectl -n {} describe pod {}", first.namespace, first.name);
+    // Each pod that sets off is progress, so a drain that a budget has just freed is not overdue.
+    let set_off = pods.iter().filter_map(|pod| match pod.deleted {
+        Some(deleted) => Some(deleted.minus(pod.grace).min(cx.now)),
+        None => (cx.facts.evictions.get(&pod.uid) == Some(&Eviction::Accepted)).then_some(cx.now),
+    });
+    let since = set_off.fold(since, Ord::max);
     let mut standing = Standing::waiting(Step::Drain, Wait::Drain, since, detail);
     let mut held = None;
     for pod in tier {

@@ -28,6 +28,15 @@ pub(super) fn decide(cx: Context, claim: &Claim) -> Decided {
         Presence::Ours(instance) => instance,
     };
 
+    // The block is evidence of a miss, and must not outlive a sighting.
+    if conditions.block().is_some_and(|(block, _)| block.reason == Reason::InstanceNotVisible) {
+        conditions.set_block(None, cx.now);
+        return Ok(Decision::again(
+            Step::Inspect,
+            vec![Action::SetConditions(conditions.restamped(claim.meta.generation))],
+        ));
+    }
+
     let node = cx.node()?;
     let mut actions = deadline(cx, claim);
     actions.extend(node.map(|node| cordon(cx, node)).unwrap_or_default());

@@ -105,6 +105,7 @@ pub struct Task {
 pub struct Memory {
     pub gone_since: Option<Timestamp>,
     pub terminated_at: Option<Timestamp>,
+    pub failing_since: Option<Timestamp>,
     pub outlived_claim: bool,
     pub blocked: Option<Reason>,
 }

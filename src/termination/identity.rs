@@ -22,16 +22,9 @@ pub enum Mismatch {
 }
 
 impl Identity {
-    /// Whether "not found" can be believed. The right account says nothing for a wrong cluster name.
-    pub fn trusts_absence(&self) -> bool {
-        match self {
-            Self::Matched => true,
-            Self::Unmatched { account, mismatch } => *account && !matches!(mismatch, Some(Mismatch::Cluster { .. })),
-        }
-    }
-
-    /// Whether "has no claim" can be believed. With the wrong kubeconfig every instance has none.
-    pub fn trusts_orphans(&self) -> bool {
+    /// Whether "not found" and "has no claim" can be believed. The right account does not make up for
+    /// evidence of the wrong kubeconfig, with which every instance would be both.
+    pub fn is_confirmed(&self) -> bool {
         matches!(self, Self::Matched | Self::Unmatched { account: true, mismatch: None })
     }
 

@@ -43,6 +43,7 @@ pub use maintenance::maintenance_due;
 pub use objects::{Attachment, Claim, FINALIZER, LB_EXCLUSION, Meta, NODEPOOL, Node, Note, Notes, TAINT, Taint};
 pub use pod::{Budget, Phase, Pod, Toleration};
 pub use policy::{Interruptions, Mode, Policy, Rules};
+pub use presence::stays_unseen;
 pub use record::{Cause, Ending, Finisher, Record};
 pub use survey::Survey;
-pub use time::{TimeExt, mins, parse_duration, secs};
+pub use time::{TimeExt, mins, parse_duration, read_duration, secs};

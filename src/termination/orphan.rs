@@ -98,7 +98,7 @@ fn end(cx: Context, instance: &Instance) -> Decided {
         return Ok(Decision::retry(Wait::OrphanAge, "too young to be an orphan", Delay::until(old_enough, cx.now)));
     }
     let identity = cx.identity()?;
-    if !identity.trusts_orphans() {
+    if !identity.is_confirmed() {
         let block = Block::new(Reason::NotOwned, format!("Instance {id} is not ended: {}", identity.doubt(cx.policy)));
         return Ok(report(cx, Standing::blocked(Step::Inspect, task.since, block)));
     }
@@ -150,14 +150,17 @@ fn progress_of(cx: Context, node: &Node) -> Conditions {
 /// The record of a chain that has reached its end, where one is owed.
 fn conclude(cx: Context, ending: Ending) -> Vec<Action> {
     let (facts, memory) = (cx.facts, &cx.facts.task.memory);
+    let mut action: fn(_) -> _ = Action::Record;
     let mut record = match &facts.task.hint {
         _ if facts.recorded => return vec![],
         Hint::Follow { record } => {
             let as_expected = !memory.outlived_claim && ending != Ending::Unconfirmed;
             let karpenter_runs = facts.karpenter == Karpenter::Alive;
+            // With nobody else about, another replica has almost surely released it and sent its record.
+            if record.finished_by == Finisher::Reaper && as_expected && !karpenter_runs {
+                action = Action::RecordAgain;
+            }
             let finished_by = match record.finished_by {
-                // With nobody else about, one of our replicas released it, and sent the record first.
-                Finisher::Reaper if as_expected && !karpenter_runs && record.blocked_by.is_empty() => return vec![],
                 _ if memory.terminated_at.is_some() => Finisher::Reaper,
                 Finisher::Unknown if as_expected && karpenter_runs => Finisher::Karpenter,
                 finisher => finisher,
@@ -173,5 +176,5 @@ fn conclude(cx: Context, ending: Ending) -> Vec<Action> {
     record.times.terminating = memory.terminated_at.map(TimeExt::whole).or(record.times.terminating);
     record.times.gone = (ending != Ending::Unconfirmed).then(|| cx.gone_since().whole());
     record.blocked_by.extend(memory.blocked.filter(|reason| !record.blocked_by.contains(reason)));
-    vec![Action::Record(Box::new(record))]
+    vec![action(Box::new(record))]
 }

@@ -1,6 +1,6 @@
 //! A pod as a drain sees it.
 
-use super::{TAINT, TimeExt, Uid, mins};
+use super::{TAINT, TimeExt, Uid, mins, read_duration};
 use jiff::Timestamp;
 use serde::Deserialize;
 use std::{collections::BTreeMap, fmt, time::Duration};
@@ -86,7 +86,7 @@ impl Pod {
         if value.eq_ignore_ascii_case("true") {
             return Some(Timestamp::MAX);
         }
-        humantime::parse_duration(value).ok().map(|span| self.started.plus(span))
+        read_duration(value).map(|span| self.started.plus(span))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Whether an instance is gone, and whether it is ours to end. Both worst bugs are guarded here.
 
 use super::{
-    Block, Claim, Ending, Identity, Instance, InstanceId, Need, Provider, Reason, Sighting, Stage, State, Step,
+    Block, Claim, Ending, Facts, Identity, Instance, InstanceId, Need, Provider, Reason, Sighting, Stage, State, Step,
     TimeExt, Wait, decide::Context, mins, secs, standing::Standing,
 };
 use jiff::Timestamp;
@@ -108,7 +108,7 @@ fn visible<'a>(cx: Context, instance: &'a Instance) -> Result<Presence<'a>, Need
 fn reason_to_doubt(cx: Context, claim: Option<&Claim>, asked_at: Timestamp) -> Result<Option<String>, Need> {
     const LOOKING: &str = "it is being looked up again, and needs no action";
     let identity = cx.identity()?;
-    if !identity.trusts_absence() {
+    if !identity.is_confirmed() {
         return Ok(Some(identity.doubt(cx.policy)));
     }
     let node = cx.live_node()?;
@@ -118,10 +118,8 @@ fn reason_to_doubt(cx: Context, claim: Option<&Claim>, asked_at: Timestamp) -> R
     }
     let proven = match (claim, node) {
         (Some(claim), _) => {
-            let launched = claim.conditions.get(Stage::Launched).map_or(claim.meta.created, |launched| launched.since);
             let missed = claim.conditions.block().filter(|(block, _)| block.reason == Reason::InstanceNotVisible);
-            asked_at >= launched.surely_plus(SETTLING)
-                && missed.is_some_and(|(_, since)| asked_at >= since.surely_plus(SECOND_LOOK))
+            missed.is_some_and(|(_, since)| is_long_missing(claim, since, asked_at))
         }
         (None, Some(node)) => {
             node.unready_since.is_some_and(|since| asked_at >= since.max(node.meta.created).surely_plus(SETTLING))
@@ -129,4 +127,17 @@ fn reason_to_doubt(cx: Context, claim: Option<&Claim>, asked_at: Timestamp) -> R
         (None, None) => false,
     };
     Ok((!proven).then(|| LOOKING.into()))
+}
+
+fn is_long_missing(claim: &Claim, first_missed: Timestamp, asked_at: Timestamp) -> bool {
+    let launched = claim.conditions.get(Stage::Launched).map_or(claim.meta.created, |launched| launched.since);
+    asked_at >= launched.surely_plus(SETTLING) && asked_at >= first_missed.surely_plus(SECOND_LOOK)
+}
+
+/// The same test, for a command that has been following the instance since someone else removed `claim`.
+pub fn stays_unseen(claim: &Claim, facts: &Facts) -> bool {
+    matches!(facts.sighting, Some((Sighting::NotFound, at)) if is_long_missing(claim, facts.task.since, at))
+        && facts.identity.as_ref().is_some_and(Identity::is_confirmed)
+        && facts.node.is_none()
+        && !facts.task.memory.outlived_claim
 }

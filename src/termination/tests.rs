@@ -274,3 +274,61 @@ fn an_instance_in_mid_launch_is_no_orphan() {
         |instance: Instance| Survey::take(&[instance], std::slice::from_ref(&launching), &policy(), NOW).orphans.len();
     assert_eq!([named, young, instance(State::Running)].map(orphans), [0, 0, 1]);
 }
+
+#[test]
+fn a_sighting_first_clears_the_evidence_of_a_miss() {
+    let missed =
+        |claim: &mut Claim| claim.conditions.set_block(Some(&Block::new(Reason::InstanceNotVisible, "")), ago(mins(1)));
+    let decision = decide(&deleting(mins(1), running(), missed), &policy(), NOW).unwrap();
+    assert_eq!(
+        (decision.actions, decision.outcome),
+        (vec![Action::SetConditions(Conditions::default())], Outcome::Again)
+    );
+}
+
+#[test]
+fn the_right_account_does_not_outweigh_a_ready_node_that_it_cannot_see() {
+    assert!(
+        !Identity::Unmatched { account: true, mismatch: Some(Mismatch::Account { node: "a".into() }) }.is_confirmed()
+    );
+}
+
+#[test]
+fn a_drain_that_a_budget_has_just_freed_is_not_stalled() {
+    let facts = deleting(mins(60), running(), |claim| {
+        claim.conditions.advance(Stage::Drained, Truth::Unknown, "Draining", ago(mins(60)))
+    });
+    let mut facts = with_pods(facts, vec![pod("web")]);
+    facts.evictions.insert(pod("web").uid, Eviction::Accepted);
+    assert!(matches!(decide(&facts, &policy(), NOW).unwrap().outcome, Outcome::Retry { wait: Wait::Drain, .. }));
+}
+
+#[test]
+fn assist_writes_its_own_failure_on_a_claim_only_if_it_lasts() {
+    let writes = |failing_for| {
+        let mut facts =
+            Facts { failure: Some(Fault::unavailable("throttled")), ..deleting(mins(6), running(), |_| {}) };
+        facts.task.memory.failing_since = Some(ago(secs(failing_for)));
+        actions(&facts, Mode::Assist).contains(&"set_conditions")
+    };
+    assert_eq!((writes(59), writes(60)), (false, true));
+}
+
+#[test]
+fn a_follow_that_cannot_check_a_cached_claim_is_retried() {
+    let mut facts = Facts { failure: Some(Fault::unavailable("refused")), ..deleting(mins(1), running(), |_| {}) };
+    facts.task.hint = Hint::Follow { record: Box::new(Record::of_claim(&claim(), &policy().cluster)) };
+    assert!(matches!(decide(&facts, &policy(), NOW).unwrap().outcome, Outcome::Retry { wait: Wait::Error, .. }));
+}
+
+#[test]
+fn durations_read_as_people_write_them_and_never_panic() {
+    assert_eq!(
+        ["90s", "1h30m", " 1H 30M ", "1.5h", "0"].map(read_duration),
+        [90, 5400, 5400, 5400, 0].map(|count| Some(secs(count)))
+    );
+    assert_eq!(
+        ["60", "-1s", "", "18446744073709551615s1000ms", "1844674407 3709551615s1000ms"].map(read_duration),
+        [None; 5]
+    );
+}

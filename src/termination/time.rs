@@ -44,12 +44,19 @@ impl TimeExt for Timestamp {
     }
 }
 
-/// Reads a duration that a person typed into a setting.
+/// Reads Go's durations, and the other ways in which people write one.
+pub fn read_duration(text: &str) -> Option<Duration> {
+    // The parser panics at the very edge of its range, which short numbers cannot reach.
+    let short = text.len() <= 64
+        && text.split(|c: char| !c.is_ascii_digit() && !c.is_whitespace()).all(|digits| digits.len() <= 10);
+    // Lower case, or `5M` would mean five months.
+    short.then(|| humantime::parse_duration(&text.trim().to_lowercase()).ok())?
+}
+
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    // Lower case first, or `5M` would mean five months.
-    match humantime::parse_duration(&text.trim().to_lowercase()) {
-        Ok(span) if span <= mins(90 * 24 * 60) => Ok(span),
-        Ok(_) => Err(format!("\"{}\" is longer than 90 days", printable(text))),
-        Err(_) => Err(format!("\"{}\" is not a duration with a unit, such as 90s, 5m or 1h30m", printable(text))),
+    match read_duration(text) {
+        Some(span) if span <= mins(90 * 24 * 60) => Ok(span),
+        Some(_) => Err(format!("\"{}\" is longer than 90 days", printable(text))),
+        None => Err(format!("\"{}\" is not a duration with a unit, such as 90s, 5m or 1h30m", printable(text))),
     }
 }

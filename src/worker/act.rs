@@ -15,7 +15,8 @@ impl Engine {
     pub(super) async fn act(&self, actions: &[Action], facts: &mut Facts) -> Result<(), Fault> {
         for action in actions {
             // The record of what someone else finished is true whatever our mode.
-            let anothers = matches!(action, Action::Record(_)) && matches!(facts.task.hint, Hint::Follow { .. });
+            let anothers = matches!(action, Action::Record(_) | Action::RecordAgain(_))
+                && matches!(facts.task.hint, Hint::Follow { .. });
             let dry_run = self.policy.mode == Mode::Observe && !anothers;
             let changed = if dry_run { self.pretend(action, facts) } else { self.perform(action, facts).await? };
             if changed {
@@ -30,7 +31,12 @@ impl Engine {
         let now = self.clock.now();
         match action {
             Action::Terminate { alone } => return Ok(self.terminate(*alone, facts).await),
-            Action::Record(record) => self.record(record, facts).await?,
+            Action::Record(record) => {
+                let json = self.send_record(record, facts).await?;
+                info!(record = json, "termination finished");
+                METRICS.count_record(record);
+            }
+            Action::RecordAgain(record) => drop(self.send_record(record, facts).await?),
             Action::TakeOver => METRICS.takeovers.with_label_values(&["claim"]).inc(),
             _ => {
                 let changed = Writer { api: &*self.api, cache: &self.cache }.apply(action, facts, now).await?;
@@ -55,18 +61,16 @@ impl Engine {
         facts.terminate.insert(result).is_ok()
     }
 
-    async fn record(&self, record: &Record, facts: &mut Facts) -> Result<(), Fault> {
+    async fn send_record(&self, record: &Record, facts: &mut Facts) -> Result<String, Fault> {
         let json = serde_json::to_string(record).map_err(|error| Fault::permanent(error.to_string()))?;
         if let Some(outcomes) = &self.outcomes {
             let failed =
                 |fault: Fault| Fault::unavailable(format!("cannot send the record to the outcomes queue: {fault}"));
             outcomes.send(json.clone().into_bytes().into(), Duration::ZERO).await.map_err(failed)?;
         }
-        info!(record = json, "termination finished");
-        METRICS.count_record(record);
         facts.recorded = true;
         record.uid.iter().for_each(|uid| self.cache.note_recorded(uid.clone()));
-        Ok(())
+        Ok(json)
     }
 
     fn count_release(&self, facts: &Facts) {
@@ -118,7 +122,9 @@ fn log(action: &Action, dry_run: bool) {
     };
     let name: &str = action.into();
     match action {
-        Action::Annotate(_) | Action::SetConditions(_) | Action::Record(_) => debug!(action = name, dry_run, "acted"),
+        Action::Annotate(_) | Action::SetConditions(_) | Action::Record(_) | Action::RecordAgain(_) => {
+            debug!(action = name, dry_run, "acted")
+        }
         _ if dry_run => info!(action = name, detail, "would act"),
         Action::TakeOver => warn!("takeover: Karpenter has not moved this claim, so we drive it"),
         Action::Notify(notice) if notice.warning => warn!(reason = notice.reason, detail = notice.message, "warning"),

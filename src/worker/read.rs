@@ -4,7 +4,7 @@ use super::Engine;
 use crate::{
     batch::{Call, Shape},
     cluster::Api,
-    termination::{Claim, Facts, Fault, Hint, Identity, InstanceId, Mismatch, Need, Node, Task, Uid, secs},
+    termination::{Claim, Facts, Fault, Hint, Identity, InstanceId, Mismatch, Need, Node, Provider, Task, Uid, secs},
 };
 use async_trait::async_trait;
 use std::{
@@ -45,7 +45,16 @@ impl Engine {
     }
 
     fn set_claim(&self, facts: &mut Facts, claim: Option<Arc<Claim>>) {
+        let before = facts.instance_id().cloned();
         (facts.claim, facts.node) = (claim, None);
+        if facts.instance_id() != before.as_ref() {
+            // What the pass has learned is about another instance.
+            *facts = Facts {
+                claim: facts.claim.take(),
+                order: facts.order,
+                ..Facts::new(facts.task.clone(), facts.karpenter)
+            };
+        }
         let Some(id) = facts.instance_id().cloned() else { return };
         let is_rival = |other: &Arc<Claim>| {
             other.meta.deleted.is_none() && facts.claim.as_ref().is_some_and(|claim| claim.meta.uid != other.meta.uid)
@@ -71,7 +80,7 @@ impl Engine {
             {
                 self.read_claim(facts, &name, &uid).await
             }
-            Hint::Follow { .. } if facts.claim.is_some() => self.reread(facts).await,
+            Hint::Follow { .. } | Hint::Orphan { .. } if facts.claim.is_some() => self.reread(facts).await,
             Hint::Node { instance: Some(_), .. }
                 if facts.node.as_ref().is_none_or(|node| node.meta.deleted.is_none()) =>
             {
@@ -212,8 +221,12 @@ impl Engine {
         });
         let other_region =
             || providers().find_map(|provider| Some(Mismatch::Region { zone: provider.zone_outside(region)?.into() }));
-        let is_invisible =
-            |node: &&Arc<Node>| node.instance().is_some_and(|id| visible.iter().all(|instance| instance.id != *id));
+        let is_invisible = |node: &&Arc<Node>| match &node.provider {
+            Provider::Ec2 { instance: id, .. } => visible.iter().all(|instance| instance.id != *id),
+            // Fargate and hybrid Nodes have no instance. Any other provider means another kind of cluster.
+            Provider::Invalid(text) => !text.starts_with("aws://") && !text.starts_with("eks-hybrid://"),
+            Provider::Unset => true,
+        };
         let other_account =
             || nodes.iter().take(IDENTITY_SAMPLE).filter(|node| node.unready_since.is_none()).find(is_invisible);
         let mismatch = other_cluster

@@ -37,6 +37,7 @@ pub fn successor(pass: &Pass, now: Timestamp) -> Option<(Task, Duration)> {
     let mut task = Task { repeat: true, ..pass.facts.task.clone() };
     let memory = &mut task.memory;
     memory.blocked = blocked.or(memory.blocked);
+    memory.failing_since = pass.facts.failure.as_ref().map(|_| memory.failing_since.unwrap_or(now));
     memory.outlived_claim |=
         pass.facts.claim.is_none() && pass.facts.instance().is_some_and(|instance| instance.state != State::Terminated);
     if pass.step == Step::Release {

@@ -53,7 +53,7 @@ async fn sweep(publisher: &Publisher, interval: Duration) -> Result<Option<Strin
     }
 
     let identity = engine.identity().await?;
-    let refusal = if identity.trusts_orphans() { survey.implausible() } else { Some(identity.doubt(&engine.policy)) };
+    let refusal = if identity.is_confirmed() { survey.implausible() } else { Some(identity.doubt(&engine.policy)) };
     let mut hints = if identity.mismatch().is_none() { survey.ghosts } else { vec![] };
     for orphan in survey.orphans.iter().take(if refusal.is_some() { 20 } else { usize::MAX }) {
         warn!(instance = %orphan.id, nodepool = orphan.nodepool, age_seconds = age(orphan), "orphan: this instance has no claim");

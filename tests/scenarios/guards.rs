@@ -125,3 +125,41 @@ async fn a_node_that_has_taken_over_the_name_is_left_alone() {
     );
     assert_eq!(world.ec2.state(&new.instance), "running");
 }
+
+#[tokio::test]
+async fn the_kubeconfig_of_another_kind_of_cluster_makes_no_orphans_even_with_the_right_account() {
+    let world = World::start().await;
+    let instance = world.ec2.launch(plain());
+    world
+        .cluster
+        .create(
+            NODES,
+            merged(objects::node("laptop", ""), &json!({"spec": {"providerID": "kind://docker/kind/laptop"}})),
+        )
+        .await;
+    for command in ["teardown", "sweep --terminate"] {
+        world
+            .cli(&format!("{command} --yes --account-id 123456789012"))
+            .await
+            .expect(1, &["Node laptop is Ready", "kubeconfig"]);
+    }
+    assert_eq!(world.ec2.state(&instance), "running");
+}
+
+#[tokio::test]
+async fn a_provider_id_that_is_corrected_in_mid_pass_does_not_inherit_the_old_sighting() {
+    let world = World::start().await;
+    let claim = world.claim("a", plain()).await;
+    let (reaper, right) = (world.run("--mode own").await, world.ec2.launch(slow()));
+    reaper.until_metric("sweeps_total", 1).await;
+    world.ec2.set_state(&claim.instance, "terminated");
+    world.ec2.script().latency = secs(3);
+    world.delete(&[&claim]).await;
+    reaper.until_metric("passes_in_flight", 1).await;
+    world
+        .cluster
+        .patch(&format!("{}/status", claim.path()), json!({"status": {"providerID": provider_id(&right)}}))
+        .await;
+    world.until_state(&right, "shutting-down").await;
+    assert_eq!(world.released_count(), 0);
+}

@@ -118,9 +118,12 @@ async fn entries_that_fail_inside_a_batch_are_sent_again() {
     let queue = SqsQueue::create(&sqs.url, "", &[]).await;
     world.env.insert("AWS_ENDPOINT_URL_SQS", sqs.url.clone());
     let claims = many(&world, 12, plain()).await;
-    let _reaper = world.run(&format!("--mode own --queue {} --resync-interval 1h", queue.name)).await;
-    sqs.state().failing_entries = 7;
+    let reaper = world.run(&format!("--mode own --queue {} --resync-interval 1h", queue.name)).await;
+    sqs.state().failing_entries = usize::MAX;
     world.delete(&refs(&claims)).await;
+    until("readiness shows it", async || reaper.get("/readyz").await.1.starts_with("sending: ")).await;
+    sqs.state().failing_entries = 7;
     world.until_released(&refs(&claims)).await;
     assert_eq!(sqs.state().failing_entries, 0);
+    reaper.ready().await;
 }

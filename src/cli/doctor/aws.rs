@@ -90,7 +90,7 @@ pub async fn check(
     match async { kube.load(&engine.cache).await.and(engine.identity().await) }.await {
         Err(fault) => report.fail("Identity", fault, "Fix the failures above, and run doctor again"),
         Ok(Identity::Matched) => report.ok("Identity", "these credentials see this cluster's instances"),
-        Ok(identity) if identity.trusts_orphans() => {
+        Ok(identity) if identity.is_confirmed() => {
             report.ok("Identity", "no instance matches yet, but --account-id does")
         }
         Ok(identity) => {
