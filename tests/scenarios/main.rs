@@ -3,8 +3,15 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod assist;
+mod commands;
+mod dead_letters;
 mod drain;
+mod fleet;
 mod guards;
+mod interruptions;
+mod leaks;
+mod outages;
 mod pipeline;
 mod promises;
 mod settings;

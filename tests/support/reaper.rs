@@ -32,8 +32,12 @@ pub struct Ran {
 
 impl Ran {
     pub async fn of(command: Command) -> Self {
+        Self::reading(command, Stdio::null()).await
+    }
+
+    pub async fn reading(command: Command, stdin: Stdio) -> Self {
         let mut command = tokio::process::Command::from(command);
-        let output = command.stdin(Stdio::null()).kill_on_drop(true).output();
+        let output = command.stdin(stdin).kill_on_drop(true).output();
         let output = tokio::time::timeout(super::PATIENCE, output).await.expect("the command did not end").unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Self { status: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }

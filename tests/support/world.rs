@@ -77,14 +77,14 @@ impl World {
         self.env.insert("KUBECONFIG", self.scratch.write("kubeconfig", kubeconfig(server, token)));
     }
 
-    /// Finishes pods that are being deleted, except those labelled `lingers`.
+    /// Finishes pods that are being deleted.
     pub async fn run_kubelet(&self) {
         let api = (*self.cluster).clone();
         let finish = move |change: &str, pod: Value| {
             let meta = &pod["metadata"];
             if change == "MODIFIED"
                 && meta["deletionGracePeriodSeconds"].as_u64() > Some(0)
-                && meta["labels"]["lingers"].is_null()
+                
             {
                 let (api, path) = (api.clone(), format!("{PODS}/{}", meta["name"].as_str().unwrap()));
                 tokio::spawn(async move { api.call("DELETE", &path, &json!({"gracePeriodSeconds": 0})).await });
