@@ -15,6 +15,7 @@ mod outages;
 mod pipeline;
 mod promises;
 mod settings;
+mod shipping;
 
 mod prelude {
     pub use crate::support::{

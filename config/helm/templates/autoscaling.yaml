@@ -1,0 +1,35 @@
+{{- if .Values.autoscaling.enabled }}
+apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata:
+  {{- include "reaper.metadata" . | nindent 2 }}
+spec:
+  scaleTargetRef: {name: {{ include "reaper.name" . }}}
+  # Never zero: the bridge that fills the queue is one of these replicas.
+  minReplicaCount: {{ .Values.autoscaling.minReplicas }}
+  maxReplicaCount: {{ .Values.autoscaling.maxReplicas }}
+  triggers:
+    {{- if .Values.rabbitmq.secretName }}
+    - type: rabbitmq
+      metadata:
+        protocol: amqp
+        hostFromEnv: REAPER_QUEUE
+        queueName: {{ .Values.rabbitmq.queueName | default (printf "nodeclaim-reaper.%s" .Values.clusterName) | quote }}
+        mode: QueueLength
+        value: {{ .Values.autoscaling.messagesPerReplica | int | quote }}
+    {{- else }}
+    - type: aws-sqs-queue
+      authenticationRef: {name: {{ include "reaper.name" . }}}
+      metadata:
+        queueURL: {{ quote .Values.queue }}
+        awsRegion: {{ required "autoscaling on SQS needs aws.region" .Values.aws.region | quote }}
+        queueLength: {{ .Values.autoscaling.messagesPerReplica | int | quote }}
+---
+apiVersion: keda.sh/v1alpha1
+kind: TriggerAuthentication
+metadata:
+  {{- include "reaper.metadata" . | nindent 2 }}
+spec:
+  podIdentity: {provider: aws}
+    {{- end }}
+{{- end }}

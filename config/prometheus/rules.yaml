@@ -1,0 +1,83 @@
+# Every replica exports each gauge, so gauges take the max and counters the sum.
+groups:
+  - name: nodeclaim-reaper
+    rules:
+      - alert: ReaperTerminationStuck
+        expr: max by (cluster) (reaper_oldest_termination_seconds) > 3600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A claim of {{ $labels.cluster }} has been terminating for over an hour.
+          runbook_url: docs/runbook.md#reaperterminationstuck
+      - alert: ReaperTerminationBlocked
+        expr: max by (cluster, reason) (reaper_claims_blocked) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Terminations in {{ $labels.cluster }} are blocked by {{ $labels.reason }}.
+          runbook_url: docs/runbook.md#{{ $labels.reason | toLower }}
+      - alert: ReaperOrphans
+        expr: max by (cluster) (reaper_orphans) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Instances of {{ $labels.cluster }} are billing with no claim.
+          runbook_url: docs/runbook.md#reaperorphans
+      - alert: ReaperDeadLetters
+        expr: |
+          max by (cluster) (reaper_queue_depth{queue="dead_letter"}) > 0
+          or sum by (cluster) (increase(reaper_messages_total{outcome="dropped"}[30m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The fleet of {{ $labels.cluster }} has set messages aside.
+          runbook_url: docs/runbook.md#reaperdeadletters
+      - alert: ReaperTakeoverActive
+        expr: max by (cluster) (reaper_takeover_active) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Karpenter is down in {{ $labels.cluster }}, and nothing replaces nodes.
+          runbook_url: docs/runbook.md#reapertakeoveractive
+      - alert: ReaperEventsMissing
+        expr: |
+          sum by (cluster) (increase(reaper_terminations_total[1h])) >= 3
+          and max by (cluster) (reaper_event_source) == 1
+          unless sum by (cluster) (increase(reaper_messages_total{kind="state_change"}[1h])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Instances of {{ $labels.cluster }} end, but only polling notices.
+          runbook_url: docs/runbook.md#reapereventsmissing
+      - alert: ReaperThrottled
+        expr: |
+          sum by (cluster) (rate(reaper_ec2_calls_total{result="throttled"}[5m]))
+          / sum by (cluster) (rate(reaper_ec2_calls_total[5m])) > 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: EC2 is throttling the fleet of {{ $labels.cluster }}.
+          runbook_url: docs/runbook.md#reaperthrottled
+      - alert: ReaperNoLeader
+        expr: max by (cluster) (reaper_leader) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica in {{ $labels.cluster }} publishes deletions.
+          runbook_url: docs/runbook.md#reapernoleader
+      - alert: ReaperDependencyDown
+        expr: max by (cluster, dependency) (reaper_dependency_up) == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica in {{ $labels.cluster }} can use {{ $labels.dependency }}.
+          runbook_url: docs/runbook.md#reaperdependencydown
+      - alert: ReaperFleetDown
+        expr: |
+          max by (cluster) (max_over_time(reaper_build_info[1d])) unless max by (cluster) (reaper_build_info)
+          or absent(max_over_time(reaper_build_info[1d]))
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of nodeclaim-reaper is being scraped.
+          runbook_url: docs/runbook.md#reaperfleetdown
