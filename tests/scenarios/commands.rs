@@ -177,7 +177,13 @@ async fn teardown_refuses_beside_karpenter_can_be_interrupted_and_names_what_is_
     let karpenter = Karpenter::start(&world.cluster, &world.ec2, false).await;
     let (held, dying) = (world.node("held", plain()).await, world.claim("dying", slow()).await);
     world.pinned_pod("web", "held").await;
-    world.claim_with("auto", Machine { tags: vec![], ..plain() }, json!({"spec": {"nodeClassRef": {"kind": "NodeClass"}}})).await;
+    world
+        .claim_with(
+            "auto",
+            Machine { tags: vec![], ..plain() },
+            json!({"spec": {"nodeClassRef": {"kind": "NodeClass"}}}),
+        )
+        .await;
     let orphans: Vec<_> = (0..8).map(|_| world.ec2.launch(Machine { launched: ago(0), ..plain() })).collect();
     let (protected, other) =
         (world.ec2.launch(Machine { protected: true, ..plain() }), world.ec2.launch(Machine::of("blue-2")));

@@ -31,6 +31,12 @@ async fn pods_leave_in_tiers_and_some_stay() {
     world.until_released(&[&claim]).await;
 
     assert_eq!(evicted(&world), ["4-ordinary", "3-daemon", "2-critical", "1-critical-daemon"]);
+    let pod_reads =
+        world.gateway.requests().into_iter().filter(|asked| asked.method == "GET" && asked.path.contains("/pods"));
+    assert!(
+        pod_reads.into_iter().all(|asked| asked.path == "/api/v1/pods?fieldSelector=spec.nodeName%3Da"),
+        "no cluster-wide list or watch"
+    );
     for reason in ["Cordoned", "Terminating", "Released"] {
         world.until_event("a", reason).await;
     }

@@ -37,7 +37,7 @@ async fn survive_two_kills(world: &World, flags: &str) -> Replica {
     world.until_released(&refs(&claims)).await;
     replicas[0].until_metric("leader", 1).await;
     assert!(world.cluster.list(NODES).await.is_empty());
- replicas.remove(0)
+    replicas.remove(0)
 }
 
 #[tokio::test]

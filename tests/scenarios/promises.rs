@@ -119,12 +119,12 @@ async fn never_silent_an_error_that_lasts_five_minutes_is_a_stall() {
     let conditions = [condition("Launched", "True", 3600), condition("Drained", "Unknown", 600)];
     let claim = world.node_with("a", plain(), json!({"status": {"conditions": conditions}}), json!({})).await;
     world.pod("web", "a", json!({})).await;
- world.gateway.intercept(|_, path| path.ends_with("/eviction").then_some(503));
+    world.gateway.intercept(|_, path| path.ends_with("/eviction").then_some(503));
     let _reaper = world.run("--mode own").await;
     world.delete(&[&claim]).await;
     assert!(world.until_blocked(&claim, "Stalled").await.contains("the API server answered 503"));
- world.gateway.stop_intercepting();
- world.until_released(&[&claim]).await;
+    world.gateway.stop_intercepting();
+    world.until_released(&[&claim]).await;
 }
 
 #[tokio::test]

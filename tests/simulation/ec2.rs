@@ -54,10 +54,11 @@ impl World {
         if self.machines[id].instance.state.is_alive() && !chance(self.faults.terminate_lost) {
             self.set_state(id, State::ShuttingDown);
             let (id, slow) = (id.clone(), !self.idyll && chance(0.03));
-            shared.after(up_to(if slow { 400 } else { 30 }), move |world, shared| {
+            let shutdown = self.shutdown.unwrap_or(up_to(if slow { 400 } else { 30 }));
+            shared.after(shutdown, move |world, shared| {
                 world.set_state(&id, State::Terminated);
                 // EC2 forgets a terminated instance, and sometimes at once.
-                if !world.idyll && chance(0.1) {
+                if !world.idyll && world.shutdown.is_none() && chance(0.1) {
                     world.machines.get_mut(&id).unwrap().absent = world.now()..jiff::Timestamp::MAX;
                 }
                 super::scenario::reuse_names(shared, &id);
@@ -70,6 +71,7 @@ impl World {
 impl Ec2 for Line {
     async fn describe(&self, query: Query<'_>, _: Option<String>) -> Result<(Vec<Instance>, Option<String>), Fault> {
         self.call(|world| {
+            world.describes += usize::from(!matches!(query, Query::Cluster(_)));
             let found = match query {
                 Query::Filter(ids) => ids.iter().filter_map(|id| world.shown(id)).collect(),
                 Query::Cluster(_) => world.machines.keys().filter_map(|id| world.shown(id)).collect(),
@@ -92,6 +94,7 @@ impl Ec2 for Line {
     async fn terminate(&self, ids: &[InstanceId], _: bool) -> Result<(), Fault> {
         self.call(|world| {
             world.note(format_args!("terminate {ids:?}"));
+            world.terminates += 1;
             ids.iter().for_each(|id| checks::terminating(world, id));
             if let Some(id) = ids.iter().find(|id| world.machines[*id].absent.contains(&world.now())) {
                 return Err(not_found(id));

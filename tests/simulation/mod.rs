@@ -26,11 +26,14 @@ const RECOVERY: Duration = mins(90);
 const STABLE: Duration = secs(70);
 const TICK: Duration = secs(10);
 
+fn in_virtual_time<T>(seed: u64, run: impl Future<Output = T>) -> T {
+    fastrand::seed(seed);
+    tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap().block_on(run)
+}
+
 /// A digest of every effect and its time, or the first broken promise.
 fn simulate(seed: u64) -> Result<u64, String> {
-    fastrand::seed(seed);
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    runtime.block_on(async {
+    in_virtual_time(seed, async {
         let world = Shared::new();
         scenario::stage(&world);
         sleep(STORM).await;
@@ -90,4 +93,23 @@ fn a_seed_always_plays_out_the_same() {
     let first = digests();
     assert_eq!(first, digests());
     assert_ne!(first[0], first[1]);
+}
+
+#[test]
+fn a_ten_minute_shutdown_takes_one_terminate_and_a_sixth_of_the_describes_of_polling() {
+    let calls = async |event_source| {
+        let world = Shared::new();
+        scenario::stage_long_shutdown(&world, event_source);
+        sleep(mins(16)).await;
+        let world = world.lock();
+        assert!(world.violation.is_none() && world.claims.values().all(|claim| !claim.meta.is_held()));
+        (world.terminates, world.describes)
+    };
+    for seed in 0..3 {
+        let ((terminates, describes), (_, polling)) =
+            (in_virtual_time(seed, calls(true)), in_virtual_time(seed, calls(false)));
+        // The benchmark reads this line.
+        println!("\ncalls {:?}", [terminates, describes, polling]);
+        assert!(terminates == 1 && describes * 6 <= polling);
+    }
 }

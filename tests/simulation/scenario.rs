@@ -228,3 +228,12 @@ pub fn reuse_names(shared: &Shared, ended: &InstanceId) {
         }
     });
 }
+
+/// One replica, no faults, and one claim whose instance takes ten minutes to shut down.
+pub fn stage_long_shutdown(shared: &Shared, event_source: bool) {
+    let world = &mut *shared.lock();
+    (world.policy.event_source, world.shutdown, world.stormy) = (event_source, Some(mins(10)), false);
+    launch(world, "slow", mins(60), false);
+    shared.after(secs(20) + up_to(280), |world, _| drop(world.delete_claim(world.claims["slow"].clone())));
+    tokio::spawn(replica::run(shared.clone(), Arc::new(Semaphore::new(1))));
+}

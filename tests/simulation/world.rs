@@ -90,6 +90,8 @@ pub struct World {
     /// No fault and no block, beside a healthy Karpenter: we must do nothing at all.
     pub idyll: bool,
     pub stormy: bool,
+    /// Fixes how long a shutdown takes.
+    pub shutdown: Option<Duration>,
     pub claims: BTreeMap<String, Claim>,
     pub nodes: BTreeMap<String, Node>,
     pub attachments: BTreeMap<String, Attachment>,
@@ -103,6 +105,9 @@ pub struct World {
     pub recorded: BTreeSet<Uid>,
     /// For each claim's condition: who wrote it last, and how often that has changed.
     pub authors: BTreeMap<(Uid, Box<str>), (Party, u32)>,
+    /// Calls about single instances, which leaves the sweep out.
+    pub describes: usize,
+    pub terminates: usize,
     pub violation: Option<String>,
     pub digest: u64,
     serial: u64,
@@ -121,6 +126,7 @@ impl Shared {
             faults: Faults::default(),
             idyll: false,
             stormy: true,
+            shutdown: None,
             claims: BTreeMap::new(),
             nodes: BTreeMap::new(),
             attachments: BTreeMap::new(),
@@ -132,6 +138,8 @@ impl Shared {
             message_ready: Arc::default(),
             recorded: BTreeSet::new(),
             authors: BTreeMap::new(),
+            describes: 0,
+            terminates: 0,
             violation: None,
             digest: 0,
             serial: 0,

@@ -132,9 +132,9 @@ impl Ec2 {
         self.script.lock()
     }
 
-    pub fn enforce_buckets(&self) {
+    pub fn enforce_buckets(&self, enforce: bool) {
         let bucket = |(size, refill)| Bucket { size, refill, tokens: size, at: Instant::now() };
-        self.script().buckets = Some([(100.0, 20.0), (100.0, 5.0), (1000.0, 20.0)].map(bucket));
+        self.script().buckets = enforce.then(|| [(100.0, 20.0), (100.0, 5.0), (1000.0, 20.0)].map(bucket));
     }
 
     pub fn launch(&self, machine: Machine) -> String {

@@ -82,10 +82,7 @@ impl World {
         let api = (*self.cluster).clone();
         let finish = move |change: &str, pod: Value| {
             let meta = &pod["metadata"];
-            if change == "MODIFIED"
-                && meta["deletionGracePeriodSeconds"].as_u64() > Some(0)
-                
-            {
+            if change == "MODIFIED" && meta["deletionGracePeriodSeconds"].as_u64() > Some(0) {
                 let (api, path) = (api.clone(), format!("{PODS}/{}", meta["name"].as_str().unwrap()));
                 tokio::spawn(async move { api.call("DELETE", &path, &json!({"gracePeriodSeconds": 0})).await });
             }

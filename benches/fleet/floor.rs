@@ -1,0 +1,38 @@
+//! The floor: a bare client that is told which claims to finish and makes only the unavoidable calls.
+
+use crate::{
+    rig::{PARALLEL, Rig},
+    support::{aws::config, objects::condition, world::Claim},
+};
+use futures::future::join_all;
+use serde_json::{Value, json};
+use std::time::{Duration, Instant};
+use tokio::sync::Semaphore;
+
+pub async fn floor(rig: &Rig, claims: &[Claim]) -> f64 {
+    let (ec2, slots) = (aws_sdk_ec2::Client::new(&config(&rig.world.ec2.url).await), Semaphore::new(PARALLEL));
+    rig.world.ec2.enforce_buckets(true);
+    rig.delete(claims).await;
+    let conditions = ["Launched", "Registered", "Initialized", "Ready", "InstanceTerminating"]
+        .map(|kind| condition(kind, "True", 0));
+    let (status, release) = (json!({"status": {"conditions": conditions}}), json!({"metadata": {"finalizers": null}}));
+    let patch = async |path: String, body: &Value| {
+        let _slot = slots.acquire().await;
+        rig.world.cluster.patch(&path, body.clone()).await;
+    };
+    let finish = async |batch: &[Claim]| {
+        let ids = Some(batch.iter().map(|claim| claim.instance.clone()).collect::<Vec<_>>());
+        ec2.describe_instances().set_instance_ids(ids.clone()).send().await.unwrap();
+        ec2.terminate_instances().set_instance_ids(ids.clone()).send().await.unwrap();
+        join_all(batch.iter().map(|claim| patch(format!("{}/status", claim.path()), &status))).await;
+        // It is told when they have ended, so it spends no call on finding out.
+        while batch.iter().any(|claim| rig.world.ec2.state(&claim.instance) != "terminated") {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        ec2.describe_instances().set_instance_ids(ids).send().await.unwrap();
+        join_all(batch.iter().map(|claim| patch(claim.path(), &release))).await;
+    };
+    let start = Instant::now();
+    join_all(claims.chunks(200).map(finish)).await;
+    rig.finished(claims, start).await
+}

@@ -1,0 +1,42 @@
+//! `cargo bench [-- NAME...]`: the release binary against a real API server. docs/performance.md has the method.
+
+#[path = "../../tests/support/mod.rs"]
+mod support;
+
+mod floor;
+mod report;
+mod rig;
+mod workloads;
+
+use report::Report;
+use rig::Rig;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let names: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let wanted = |name: &str| names.is_empty() || names.iter().any(|wanted| wanted == name);
+    let runs = std::env::var("RUNS").map_or(3, |runs| runs.parse().expect("RUNS is a number"));
+    let mut report = Report::default();
+    for run in 1..=runs {
+        eprintln!("run {run} of {runs}");
+        let rig = Rig::start().await;
+        macro_rules! measure {
+            ($($name:ident),*) => {$(
+                if wanted(stringify!($name)) {
+                    workloads::$name(&rig, &mut report).await;
+                }
+            )*};
+        }
+        // `scale` is last because it leaves its Nodes behind.
+        measure!(burst, lag, drain, foreign, replicas, bursts, scale);
+    }
+    if wanted("shutdown") {
+        workloads::shutdown(&mut report).await;
+    }
+    print!("{}", report.table());
+    if let Some(plot) = report.plot() {
+        let path = concat!(env!("CARGO_TARGET_TMPDIR"), "/lag.svg");
+        std::fs::write(path, plot).unwrap();
+        eprintln!("the plot of the lag is in {path}");
+    }
+}
