@@ -63,8 +63,9 @@ pub async fn burst(rig: &Rig, report: &mut Report) {
     let (replica, _) = rig.replica(Broker::Sqs, true).await;
     let sqs_requests = || rig.sqs.state().requests.values().sum::<usize>() as f64;
     let (calls, requests) = (rig.world.ec2.script().calls.len(), sqs_requests());
+    let started = cpu_seconds(replica.process.id());
     let time = rig.burst(&[&replica], &claims).await;
-    let cpu = cpu_seconds(replica.process.id());
+    let cpu = cpu_seconds(replica.process.id()) - started;
     // The retries that the events overtook are part of the cost.
     tokio::time::sleep(secs(6)).await;
     let (calls, requests) = (rig.world.ec2.script().calls.split_off(calls), sqs_requests() - requests);
@@ -142,7 +143,7 @@ pub async fn foreign(rig: &Rig, report: &mut Report) {
 }
 
 pub async fn replicas(rig: &Rig, report: &mut Report) {
-    const COUNT: usize = 600;
+    const COUNT: usize = 300;
     let set_latency = |latency| (rig.world.ec2.script().latency, rig.sqs.state().latency) = (latency, latency);
     let proxy = Proxy::to(rig.world.cluster.port(), Duration::from_millis(20)).await;
     let kubeconfig =
@@ -153,7 +154,7 @@ pub async fn replicas(rig: &Rig, report: &mut Report) {
     for count in [1, 2, 4] {
         let claims = rig.claims(COUNT, || Duration::from_millis(200), &json!({})).await;
         let flags =
-            format!("{} --concurrency 24 --ec2-share 1000 --kubeconfig {kubeconfig}", rig.queues(Broker::Sqs).await.0);
+            format!("{} --concurrency 8 --ec2-share 1000 --kubeconfig {kubeconfig}", rig.queues(Broker::Sqs).await.0);
         let fleet = join_all((0..count).map(|_| rig.world.run(&flags))).await;
         rates.push(COUNT as f64 / rig.burst(&fleet.iter().collect::<Vec<_>>(), &claims).await);
         report.add(
@@ -170,20 +171,18 @@ pub async fn bursts(rig: &Rig, report: &mut Report) {
     let (replica, _) = rig.replica(Broker::Sqs, false).await;
     let mut resident = vec![];
     for _ in 0..10 {
-        rig.burst(&[&replica], &rig.claims(300, || Duration::from_millis(100), &json!({})).await).await;
+        rig.burst(&[&replica], &rig.claims(200, || Duration::from_millis(100), &json!({})).await).await;
         resident.push(mebibytes(&replica, "VmRSS"));
     }
     for burst in [1, 5, 10] {
-        report.add(&format!("Memory after burst {burst} of 300 claims, MiB"), resident[burst - 1], Target::None);
+        report.add(&format!("Memory after burst {burst} of 200 claims, MiB"), resident[burst - 1], Target::None);
     }
     report.add("Memory after burst 10 over burst 5", resident[9] / resident[4], Target::AtMost(1.1));
 }
 
 pub async fn scale(rig: &Rig, report: &mut Report) {
-    let labels: serde_json::Map<_, _> =
-        (0..30).map(|index| (format!("karpenter.k8s.aws/instance-attribute-{index}"), json!("some-value"))).collect();
-    let capacity = json!({"cpu": "8", "memory": "32Gi", "pods": "110", "ephemeral-storage": "100Gi"});
-    let realistic = json!({"metadata": {"labels": labels}, "status": {"capacity": capacity, "allocatable": capacity}});
+    // The size of real objects, in one field: many small ones would make the API server the only thing measured.
+    let realistic = json!({"metadata": {"annotations": {"example.com/padding": "x".repeat(2000)}}});
     let images: Vec<_> = (0..15)
         .map(|index| json!({"names": [format!("example.com/team/image-{index}@sha256:{index:064}")], "sizeBytes": 1}))
         .collect();

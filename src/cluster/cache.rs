@@ -91,8 +91,11 @@ struct Entry<T> {
     latest: Arc<T>,
 }
 
+/// Pairs of key and name.
+type Index = BTreeSet<(String, String)>;
+
 pub struct Store<T> {
-    objects: RwLock<(BTreeMap<String, Entry<T>>, BTreeSet<(String, String)>)>,
+    objects: RwLock<(BTreeMap<String, Entry<T>>, Index)>,
     current: AtomicBool,
 }
 

@@ -58,7 +58,7 @@ fn a_health_event_names_its_instances_in_either_list() {
         other => vec![other.kind().into()],
     };
     let start = json!("2027-01-05T08:00:00Z");
-    assert_eq!(starts(json!({"resources": [ID], "detail": {"affectedEntities": null}})), [start.clone()]);
+    assert_eq!(starts(json!({"resources": [ID], "detail": {"affectedEntities": null}})), std::slice::from_ref(&start));
     let entities = json!([{"entityValue": "vol-0123456789abcdef0"}, {"entityValue": ID}, {"entityValue": "i-0fffffff", "status": "RESOLVED"}]);
     assert_eq!(starts(json!({"resources": [ID], "detail": {"affectedEntities": entities}})), [start, Value::Null]);
     assert_eq!(

@@ -15,9 +15,12 @@ const CAPACITY: usize = 50_000;
 #[derive(Clone, Default)]
 pub struct Memory(Arc<Shared>);
 
+/// By when each is due, then by serial number.
+type Letters = BTreeMap<(Instant, u64), Letter>;
+
 #[derive(Default)]
 struct Shared {
-    letters: Mutex<(u64, BTreeMap<(Instant, u64), Letter>)>,
+    letters: Mutex<(u64, Letters)>,
     changed: Notify,
 }
 

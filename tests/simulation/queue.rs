@@ -57,7 +57,7 @@ impl World {
 #[async_trait]
 impl Queue for Line {
     async fn send(&self, letter: Letter, delay: Duration) -> Result<(), Fault> {
-        self.call(|world| Ok(world.enqueue(letter.body, delay))).await
+        self.carry_out(|world| world.enqueue(letter.body, delay)).await
     }
 
     async fn receive(&self, _: Duration) -> Result<Vec<Delivery>, Fault> {
@@ -103,18 +103,18 @@ struct Handle(Line, u64);
 impl Receipt for Handle {
     async fn ack(&self) -> Result<(), Fault> {
         self.0
-            .call(|world| {
-                Ok(world.messages.remove(&self.1).into_iter().for_each(|message| checks::acknowledged(world, &message)))
+            .carry_out(|world| {
+                world.messages.remove(&self.1).into_iter().for_each(|message| checks::acknowledged(world, &message))
             })
             .await
     }
 
     async fn release(&self) -> Result<(), Fault> {
-        self.0.call(|world| Ok(world.hide(self.1, Duration::ZERO))).await
+        self.0.carry_out(|world| world.hide(self.1, Duration::ZERO)).await
     }
 
     async fn extend(&self) -> Result<(), Fault> {
-        self.0.call(|world| Ok(world.hide(self.1, VISIBILITY))).await
+        self.0.carry_out(|world| world.hide(self.1, VISIBILITY)).await
     }
 }
 
@@ -124,7 +124,7 @@ pub struct Outcomes(pub Line);
 impl Queue for Outcomes {
     async fn send(&self, letter: Letter, _: Duration) -> Result<(), Fault> {
         let record: Record = serde_json::from_slice(&letter.body).unwrap();
-        self.0.call(|world| Ok(world.recorded.extend(record.uid))).await
+        self.0.carry_out(|world| world.recorded.extend(record.uid)).await
     }
 
     async fn receive(&self, _: Duration) -> Result<Vec<Delivery>, Fault> {

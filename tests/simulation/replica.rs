@@ -40,6 +40,15 @@ impl Line {
         }
     }
 
+    /// A call that the server itself never refuses.
+    pub async fn carry_out(&self, effect: impl FnOnce(&mut World)) -> Result<(), Fault> {
+        self.call(|world| {
+            effect(world);
+            Ok(())
+        })
+        .await
+    }
+
     /// A call that may be slow or refused, may lose its reply, and may be the last thing that the replica does.
     pub async fn call<T>(&self, effect: impl FnOnce(&mut World) -> Result<T, Fault>) -> Result<T, Fault> {
         self.travel().await;

@@ -108,7 +108,7 @@ impl FastSqs {
                 json!({"Attributes": attributes})
             }
             "ReceiveMessage" => json!({"Messages": sqs.receive(name, &request).await}),
-            "DeleteMessage" => sqs.batch(name, "DeleteMessageBatch", &[request.clone()]),
+            "DeleteMessage" => sqs.batch(name, "DeleteMessageBatch", std::slice::from_ref(&request)),
             _ => sqs.batch(name, action, request["Entries"].as_array().unwrap()),
         };
         let latency = sqs.state().latency;
