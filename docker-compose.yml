@@ -12,6 +12,8 @@ x-settings: &settings
 
 # The same conda-forge builds that the tests run.
 x-control-plane: &control-plane
+  # etcd 3.4 does not start on arm64.
+  platform: linux/amd64
   build:
     dockerfile_inline: |
       FROM mambaorg/micromamba:2.3.2

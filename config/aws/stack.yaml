@@ -42,7 +42,7 @@ Resources:
   QueuePolicy:
     Type: AWS::SQS::QueuePolicy
     Properties:
-      Queues: [!Ref Queue, !Ref DeadLetters]
+      Queues: [!Ref Queue]
       PolicyDocument:
         Version: "2012-10-17"
         Statement:
@@ -63,8 +63,25 @@ Resources:
               ArnNotEquals:
                 aws:PrincipalArn: !GetAtt Role.Arn
                 aws:SourceArn: [!GetAtt InstanceRule.Arn, !GetAtt HealthRule.Arn, !GetAtt LifecycleRule.Arn]
-          # A dead letter can be replayed, so it needs the same guard.
-          - Sid: NobodyElseSendsDeadLetters
+          - Sid: OnlyTls
+            Effect: Deny
+            Principal: "*"
+            Action: sqs:*
+            Resource: !GetAtt Queue.Arn
+            Condition:
+              Bool:
+                aws:SecureTransport: false
+                aws:PrincipalIsAWSService: false
+
+  # A dead letter can be replayed, so it needs the same guard. SQS allows one resource in a statement.
+  DeadLettersPolicy:
+    Type: AWS::SQS::QueuePolicy
+    Properties:
+      Queues: [!Ref DeadLetters]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: NobodyElseSends
             Effect: Deny
             Principal: "*"
             Action: sqs:SendMessage
@@ -78,7 +95,7 @@ Resources:
             Effect: Deny
             Principal: "*"
             Action: sqs:*
-            Resource: [!GetAtt Queue.Arn, !GetAtt DeadLetters.Arn]
+            Resource: !GetAtt DeadLetters.Arn
             Condition:
               Bool:
                 aws:SecureTransport: false

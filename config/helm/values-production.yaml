@@ -8,12 +8,14 @@ aws:
 image:
   repository: nodeclaim-reaper
 
-# Move to assist once doctor passes.
+# Once doctor passes, move to assist with 2 replicas. In observe a second one would count everything again.
 mode: observe
-replicas: 2
+replicas: 1
 
-# These two need the Prometheus Operator.
+# These two need the Prometheus Operator. kube-prometheus-stack sees only those labelled with its release's name.
 serviceMonitor:
   enabled: true
+  labels: {release: kube-prometheus-stack}
 prometheusRule:
   enabled: true
+  labels: {release: kube-prometheus-stack}
