@@ -19,15 +19,14 @@ async fn main() {
     let mut report = Report::default();
     for run in 1..=runs {
         eprintln!("run {run} of {runs}");
-        let rig = Rig::start().await;
+
         macro_rules! measure {
             ($($name:ident),*) => {$(
                 if wanted(stringify!($name)) {
-                    workloads::$name(&rig, &mut report).await;
+                    workloads::$name(&Rig::start().await, &mut report).await;
                 }
             )*};
         }
-        // `scale` is last because it leaves its Nodes behind.
         measure!(burst, lag, drain, foreign, replicas, bursts, scale);
     }
     if wanted("shutdown") {

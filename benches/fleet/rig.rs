@@ -1,4 +1,4 @@
-//! The servers of one run, and the chores that the workloads share.
+//! The servers of one measurement, and the chores that the workloads share.
 
 use crate::support::{
     aws::SqsQueue,

@@ -186,7 +186,7 @@ pub async fn scale(rig: &Rig, report: &mut Report) {
     let images: Vec<_> = (0..15)
         .map(|index| json!({"names": [format!("example.com/team/image-{index}@sha256:{index:064}")], "sizeBytes": 1}))
         .collect();
-    rig.world.ec2.script().machines.clear();
+
     let (idle, _) = rig.replica(Broker::Sqs, false).await;
     report.add("Memory idle, MiB", mebibytes(&idle, "VmRSS"), Target::AtMost(35.0));
     drop(idle);

@@ -5,11 +5,11 @@ use crate::{
     batch::{Batcher, Call, Shape},
     classify,
     telemetry::{METRICS, metrics::count_call},
-    termination::{Class, Fault, secs},
+    termination::{Class, Fault},
     text::printable,
 };
 use async_trait::async_trait;
-use aws_config::{Region, SdkConfig, timeout::TimeoutConfig};
+use aws_config::{Region, SdkConfig};
 use aws_sdk_sqs::{
     Client,
     error::{BuildError, ProvideErrorMetadata, SdkError},
@@ -131,14 +131,12 @@ impl Queue for Sqs {
         if self.trickling.load(Relaxed) {
             tokio::time::sleep(GATHER).await;
         }
-        let timeout = TimeoutConfig::builder().operation_timeout(wait + secs(5)).build();
+        // Every `wait` in use is shorter than the 15 s that the SDK is given for a call.
         let request = (self.endpoint.client.receive_message().queue_url(&self.endpoint.url))
             .max_number_of_messages(RECEIVE_LIMIT as i32)
             .wait_time_seconds(wait.as_secs() as i32)
             .visibility_timeout(VISIBILITY.as_secs() as i32)
-            .message_attribute_names("All")
-            .customize()
-            .config_override(aws_sdk_sqs::config::Builder::new().timeout_config(timeout));
+            .message_attribute_names("All");
         let messages = counted("receive", "sqs:ReceiveMessage", request.send().await)?.messages.unwrap_or_default();
         self.trickling.store(messages.len() < RECEIVE_LIMIT, Relaxed);
         Ok(messages.into_iter().filter_map(|message| self.deliver(message)).collect())
