@@ -51,14 +51,14 @@ async fn pods_leave_in_tiers_and_some_stay() {
 #[tokio::test]
 async fn a_pod_that_races_the_taint_is_drained_too() {
     let world = World::start().await;
-    let claim = world.node("a", plain()).await;
+    let claim = world.node("ip-10-0-1-23.ec2.internal", plain()).await;
     let _reaper = world.run("--mode own").await;
     world.delete(&[&claim]).await;
     assert_eq!(
         condition_of(&world.until_condition(&claim, "Drained", "Unknown").await, "Drained").unwrap()["reason"],
         "Draining"
     );
-    world.pod("late", "a", json!({})).await;
+    world.pod("late", &claim.name, json!({})).await;
     world.until_released(&[&claim]).await;
 
     assert_eq!(evicted(&world), ["late"]);
