@@ -6,7 +6,9 @@ use super::{
 };
 use crate::{
     queue::schedule,
-    termination::{Claim, Facts, Hint, InstanceId, Order, Outcome, Reason, Step, Task, secs, stays_unseen},
+    termination::{
+        Claim, Facts, Hint, InstanceId, Order, Outcome, Reason, Step, Task, parse_duration, secs, stays_unseen,
+    },
     worker::{Engine, Pass, successor},
 };
 use anyhow::bail;
@@ -23,6 +25,17 @@ use tokio::{
 const CONCURRENCY: usize = 128;
 /// Someone is watching, and no event will end a wait.
 const LONGEST_WAIT: Duration = secs(3);
+
+// The flags of every command that ends things. A doc comment here would become each command's help.
+#[derive(clap::Args)]
+pub struct Attended {
+    /// How long to wait before giving up
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "30m")]
+    pub timeout: Duration,
+    /// Do not ask for confirmation
+    #[arg(short, long)]
+    pub yes: bool,
+}
 
 pub enum Job {
     Claim(Arc<Claim>),

@@ -1,7 +1,7 @@
 //! `sweep`: list orphans, and end them on request.
 
 use super::{
-    finish::{Finisher, Job},
+    finish::{Attended, Finisher, Job},
     output::{Output, cell, count, say, span},
     session::{Purpose, Session},
 };
@@ -29,12 +29,8 @@ pub struct Args {
     /// The time from now after which budgets and do-not-disrupt no longer hold an orphan's Node
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, requires = "terminate")]
     deadline: Option<Duration>,
-    /// How long to wait before giving up
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "30m")]
-    timeout: Duration,
-    /// Do not ask for confirmation
-    #[arg(short, long)]
-    yes: bool,
+    #[command(flatten)]
+    attended: Attended,
     #[command(flatten)]
     output: Output,
 }
@@ -102,9 +98,9 @@ pub async fn run(settings: Settings, args: Args) -> anyhow::Result<()> {
     if !args.terminate {
         return Ok(());
     }
-    session.confirm(&format!("This drains and terminates {}.", count(rows.len(), "orphan")), args.yes).await?;
+    session.confirm(&format!("This drains and terminates {}.", count(rows.len(), "orphan")), args.attended.yes).await?;
     let deadline = args.deadline.map(|deadline| engine.clock.now().plus(deadline));
-    let mut finisher = Finisher::new(engine, Order { cause: Cause::Operator, deadline }, args.timeout);
+    let mut finisher = Finisher::new(engine, Order { cause: Cause::Operator, deadline }, args.attended.timeout);
     finisher.run(&rows.into_iter().map(|row| Job::Orphan(row.instance_id)).collect::<Vec<_>>()).await?;
     finisher.conclude()
 }

@@ -1,7 +1,7 @@
 //! `teardown`: end every Karpenter instance of a cluster that is being destroyed.
 
 use super::{
-    finish::{Finisher, Job},
+    finish::{Attended, Finisher, Job},
     output::{Output, cell, count, say, table},
     session::{Purpose, Session},
     sweep::Row,
@@ -35,12 +35,8 @@ pub struct Args {
     /// The time from now after which budgets and do-not-disrupt no longer hold a Node
     #[arg(long, visible_alias = "drain-deadline", value_name = "DURATION", value_parser = parse_duration, default_value = "5m")]
     deadline: Duration,
-    /// How long to wait before giving up
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "30m")]
-    timeout: Duration,
-    /// Do not ask for confirmation
-    #[arg(short, long)]
-    yes: bool,
+    #[command(flatten)]
+    attended: Attended,
     #[command(flatten)]
     output: Output,
 }
@@ -116,11 +112,11 @@ pub async fn run(settings: Settings, args: Args) -> anyhow::Result<()> {
             count(claims, "claim"),
             count(remains.instances.len(), "instance")
         );
-        session.confirm(&intent, args.yes).await?;
+        session.confirm(&intent, args.attended.yes).await?;
     }
 
     let order = Order { cause: Cause::Teardown, deadline: Some(engine.clock.now().plus(args.deadline)) };
-    let mut finisher = Finisher::new(engine, order, args.timeout);
+    let mut finisher = Finisher::new(engine, order, args.attended.timeout);
     let (mut tried, mut seen) = (BTreeSet::new(), BTreeSet::new());
     // Each round can uncover more, such as the instance of a claim that never recorded it.
     while finisher.cut_short.is_none() {
@@ -186,7 +182,7 @@ async fn mention_others(kube: &Kube) {
     }
     let foreign = kube.claims().await.unwrap_or_default().into_iter().filter(|claim| !claim.is_ec2);
     names.extend(foreign.map(|claim| format!("NodeClaim {} (not of an EC2NodeClass)", claim.meta.name)));
-    let nodes: Vec<crate::termination::Node> = kube.list("list", "/api/v1/nodes", None).await.unwrap_or_default();
+    let nodes = kube.nodes().await.unwrap_or_default();
     names.extend(nodes.iter().filter(|node| node.meta.is_held()).map(|node| format!("Node {}", node.meta.name)));
     if !names.is_empty() {
         say(format_args!("Other Karpenter objects remain: {}.", names.join(", ")));

@@ -1,7 +1,7 @@
 //! `terminate`: finish one claim now.
 
 use super::{
-    finish::{Finisher, Job},
+    finish::{Attended, Finisher, Job},
     output::span,
     session::{Purpose, Session},
 };
@@ -27,12 +27,8 @@ pub struct Args {
     /// The time from now after which budgets and do-not-disrupt no longer hold it. An earlier deadline stays
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     deadline: Option<Duration>,
-    /// How long to wait before giving up
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "30m")]
-    timeout: Duration,
-    /// Do not ask for confirmation
-    #[arg(short, long)]
-    yes: bool,
+    #[command(flatten)]
+    attended: Attended,
 }
 
 pub async fn run(settings: Settings, args: Args) -> anyhow::Result<()> {
@@ -51,10 +47,11 @@ pub async fn run(settings: Settings, args: Args) -> anyhow::Result<()> {
         .deadline
         .map(|deadline| format!(" Pods still there in {} are deleted, whatever protects them.", span(deadline)));
     session
-        .confirm(&format!("This drains and terminates {}.{}", job.name(), force.unwrap_or_default()), args.yes)
+        .confirm(&format!("This drains and terminates {}.{}", job.name(), force.unwrap_or_default()), args.attended.yes)
         .await?;
     let deadline = args.deadline.map(|deadline| session.engine.clock.now().plus(deadline));
-    let mut finisher = Finisher::new(&session.engine, Order { cause: Cause::Operator, deadline }, args.timeout);
+    let mut finisher =
+        Finisher::new(&session.engine, Order { cause: Cause::Operator, deadline }, args.attended.timeout);
     finisher.run(&[job]).await?;
     finisher.conclude()
 }

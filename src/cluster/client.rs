@@ -120,6 +120,10 @@ impl Kube {
         }
     }
 
+    pub async fn nodes(&self) -> Result<Vec<Node>, Fault> {
+        self.list("list", NODES, None).await
+    }
+
     /// All pages are of one moment, no older than the first call.
     pub async fn list<T: DeserializeOwned>(
         &self,

@@ -76,7 +76,7 @@ impl Kube {
     /// Lists once, for a command that should fail where `run` would wait.
     pub async fn load(&self, cache: &Cache) -> Result<(), Fault> {
         cache.load(self.claims().await?);
-        cache.load::<Node>(self.list("list", NODES, None).await?);
+        cache.load(self.nodes().await?);
         cache.load::<Attachment>(self.list("list", ATTACHMENTS, None).await?);
         Ok(())
     }
