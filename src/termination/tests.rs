@@ -332,3 +332,19 @@ fn durations_read_as_people_write_them_and_never_panic() {
         [None; 5]
     );
 }
+
+#[test]
+fn a_claim_that_another_replica_released_is_recorded_again_but_counted_once() {
+    let follow = |finished_by, karpenter, outlived_claim| {
+        let record = Box::new(Record { finished_by, ..Record::of_claim(&claim(), &policy().cluster) });
+        let mut facts = Facts::new(Task::of_news(Hint::Follow { record }, NOW), karpenter);
+        facts.sighting = Some((Sighting::Seen(instance(State::Terminated)), NOW));
+        facts.task.memory.outlived_claim = outlived_claim;
+        actions(&facts, Mode::Own)
+    };
+    assert_eq!(follow(Finisher::Reaper, Karpenter::Unseen, false), ["record_again"]);
+    // In each of these, whoever removed the finalizer may have made no record.
+    assert_eq!(follow(Finisher::Reaper, Karpenter::Alive, false), ["record"]);
+    assert_eq!(follow(Finisher::Reaper, Karpenter::Unseen, true), ["record"]);
+    assert_eq!(follow(Finisher::Unknown, Karpenter::Unseen, false), ["record"]);
+}

@@ -116,6 +116,18 @@ async fn rabbitmq_does_not_call_an_unroutable_message_sent() {
 }
 
 #[tokio::test]
+async fn a_failed_publish_does_not_cost_rabbitmq_messages_that_are_held() {
+    let (name, rabbit) = (queue_name(), Rabbit::shared().await);
+    let queue = amqp(&name).await;
+    queue.send(letter("held"), Duration::ZERO).await.unwrap();
+    let held = receive(&queue, 1).await;
+    rabbit.channel().await.queue_delete(format!("{name}.delay.1s").into(), Default::default()).await.unwrap();
+    queue.send(letter("x"), secs(1)).await.unwrap_err();
+    assert!(queue.receive(secs(1)).await.unwrap().is_empty(), "the held message was delivered again");
+    held[0].receipt.ack().await.unwrap();
+}
+
+#[tokio::test]
 async fn rabbitmq_dead_letters_a_message_that_is_delivered_too_often() {
     let (name, rabbit) = (queue_name(), Rabbit::shared().await);
     let queue = amqp(&name).await;

@@ -141,6 +141,28 @@ async fn terminate_respects_a_budget_until_its_deadline_and_keeps_the_release_ru
 }
 
 #[tokio::test]
+async fn terminate_follows_the_instance_when_someone_strips_the_finalizer() {
+    let world = World::start().await;
+    let stripped = async |name: &str, launched_ago, vanishes: bool| {
+        let conditions = [condition("Launched", "True", launched_ago)];
+        let claim = world.claim_with(name, slow(), json!({"status": {"conditions": conditions}})).await;
+        let strip = async {
+            world.until_condition(&claim, "InstanceTerminating", "True").await;
+            world.ec2.script().machines.retain(|id, _| !vanishes || *id != claim.instance);
+            world.cluster.patch(&claim.path(), json!({"metadata": {"finalizers": null}})).await;
+        };
+        let line = format!("terminate {name} --yes --timeout 25s");
+        tokio::join!(world.cli(&line), strip).0
+    };
+    let (alive, old, young) =
+        tokio::join!(stripped("alive", 3600, false), stripped("old", 3600, true), stripped("young", 0, true));
+    alive.expect(1, &["the timeout was reached", "is shutting down"]);
+    old.expect(0, &["someone else has taken care of it"]);
+    // EC2 may not show a new instance, so its absence proves nothing.
+    young.expect(1, &["the timeout was reached", "InstanceNotVisible"]);
+}
+
+#[tokio::test]
 async fn sweep_lists_orphans_and_ends_them_on_request() {
     let world = World::start().await;
     let orphan = world.ec2.launch(plain());
