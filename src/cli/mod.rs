@@ -111,9 +111,8 @@ fn execute(command: Command, matches: &ArgMatches) -> anyhow::Result<()> {
     }
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
 
-    // The work is waiting on other servers; a thread for each core of a large node would only cost memory.
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(4);
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    // One core outruns EC2's limits, and handing tasks between threads took a sixth of the CPU.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(async {
         match command {
             Command::Run => run::run(settings).await,
