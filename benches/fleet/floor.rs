@@ -1,24 +1,31 @@
 //! The floor: a bare client that is told which claims to finish and makes only the unavoidable calls.
 
 use crate::{
+    meter::Cost,
     rig::{PARALLEL, Rig},
-    support::{aws::config, objects::condition, world::Claim},
+    support::{
+        aws::config,
+        objects::{condition, merged},
+        world::Claim,
+    },
 };
 use futures::future::join_all;
 use serde_json::{Value, json};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use tokio::sync::Semaphore;
 
-pub async fn floor(rig: &Rig, claims: &[Claim]) -> f64 {
+pub async fn floor(rig: &Rig, claims: &[Claim]) -> Cost {
     let (ec2, slots) = (aws_sdk_ec2::Client::new(&config(&rig.world.ec2.url).await), Semaphore::new(PARALLEL));
     rig.world.ec2.enforce_buckets(true);
     rig.delete(claims).await;
+    // As large a patch as ours: deletion has raised the generation, so every condition is restamped.
     let conditions = ["Launched", "Registered", "Initialized", "Ready", "InstanceTerminating"]
-        .map(|kind| condition(kind, "True", 0));
+        .map(|kind| merged(condition(kind, "True", 3600), &json!({"observedGeneration": 2})));
     let (status, release) = (json!({"status": {"conditions": conditions}}), json!({"metadata": {"finalizers": null}}));
     let patch = async |path: String, body: &Value| {
         let _slot = slots.acquire().await;
-        rig.world.cluster.patch(&path, body.clone()).await;
+        // Under the name of the claims' creator, it would be spared a `managedFields` entry that any other client adds.
+        rig.world.cluster.patch(&format!("{path}?fieldManager=floor"), body.clone()).await;
     };
     let finish = async |batch: &[Claim]| {
         let ids = Some(batch.iter().map(|claim| claim.instance.clone()).collect::<Vec<_>>());
@@ -32,7 +39,5 @@ pub async fn floor(rig: &Rig, claims: &[Claim]) -> f64 {
         ec2.describe_instances().set_instance_ids(ids).send().await.unwrap();
         join_all(batch.iter().map(|claim| patch(claim.path(), &release))).await;
     };
-    let start = Instant::now();
-    join_all(claims.chunks(200).map(finish)).await;
-    rig.finished(claims, start).await
+    rig.measure(&[], claims, join_all(claims.chunks(200).map(finish))).await
 }

@@ -4,6 +4,8 @@
 mod support;
 
 mod floor;
+mod meter;
+mod real_size;
 mod report;
 mod rig;
 mod workloads;
@@ -28,6 +30,9 @@ async fn main() {
             )*};
         }
         measure!(burst, lag, drain, foreign, replicas, bursts, scale);
+    }
+    if wanted("loaded") {
+        workloads::loaded(&Rig::start().await, &mut report, runs).await;
     }
     if wanted("shutdown") {
         workloads::shutdown(&mut report).await;

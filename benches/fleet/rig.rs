@@ -1,16 +1,20 @@
 //! The servers of one measurement, and the chores that the workloads share.
 
-use crate::support::{
-    aws::SqsQueue,
-    cluster::{ADMIN_TOKEN, Cluster},
-    ec2::Machine,
-    fast_sqs::FastSqs,
-    rabbitmq::{Rabbit, queue_name},
-    reaper::Replica,
-    world::{Claim, World},
+use crate::{
+    meter::{Cost, Cpu, Served, cpu_seconds},
+    real_size,
+    support::{
+        aws::SqsQueue,
+        cluster::{ADMIN_TOKEN, Cluster},
+        ec2::Machine,
+        fast_sqs::FastSqs,
+        rabbitmq::{Rabbit, queue_name},
+        reaper::Replica,
+        world::{Claim, World},
+    },
 };
 use futures::{StreamExt, stream};
-use serde_json::{Value, json};
+
 use std::time::{Duration, Instant};
 
 pub const PARALLEL: usize = 32;
@@ -36,6 +40,8 @@ impl Rig {
         let mut world = World::around(cluster, false).await;
         world.aim_at(&world.cluster.url(), ADMIN_TOKEN);
         world.env.insert("AWS_ENDPOINT_URL_SQS", sqs.url.clone());
+        world.env.insert("REAPER_SWEEP_INTERVAL", "1h".into());
+        world.ec2.script().details = real_size::instance();
         Self { world, sqs }
     }
 
@@ -55,7 +61,7 @@ impl Rig {
             Broker::RabbitMq => format!("--queue {} --events {name}", Rabbit::shared().await.url(&queue_name())),
             Broker::Polling => String::new(),
         };
-        (format!("--mode own --lease-name {name} --sweep-interval 1h {flags}"), name)
+        (format!("--mode own --lease-name {name} {flags}"), name)
     }
 
     /// One replica that has finished starting, with EC2's buckets either enforced and all its own, or lifted.
@@ -67,23 +73,18 @@ impl Rig {
         (replica, queue)
     }
 
-    pub async fn claims(&self, count: usize, shutdown: impl Fn() -> Duration, patch: &Value) -> Vec<Claim> {
+    /// Claims without Nodes.
+    pub async fn claims(&self, count: usize, shutdown: impl Fn() -> Duration) -> Vec<Claim> {
         let (prefix, shutdown) = (&queue_name(), &shutdown);
         let create = async |index| {
-            self.world
-                .claim_with(
-                    &format!("{prefix}-{index}"),
-                    Machine { shutdown: shutdown(), ..Machine::default() },
-                    patch.clone(),
-                )
-                .await
+            self.world.claim(&format!("{prefix}-{index}"), Machine { shutdown: shutdown(), ..Machine::default() }).await
         };
         stream::iter(0..count).map(create).buffered(PARALLEL).collect().await
     }
 
-    /// Claims without Nodes, whose instances take a second to shut down.
+    /// Their instances take a second to shut down.
     pub async fn plain_claims(&self, count: usize) -> Vec<Claim> {
-        self.claims(count, || Duration::from_secs(1), &json!({})).await
+        self.claims(count, || Duration::from_secs(1)).await
     }
 
     pub async fn delete(&self, claims: &[Claim]) {
@@ -92,45 +93,35 @@ impl Rig {
             .await;
     }
 
-    /// Seconds from `start` to the last release. It fails if any was early.
-    pub async fn finished(&self, claims: &[Claim], start: Instant) -> f64 {
+    pub fn sqs_requests(&self) -> f64 {
+        self.sqs.state().requests.values().sum::<usize>() as f64
+    }
+
+    /// Waits for them all. It fails if any was early.
+    pub async fn last_release(&self, claims: &[Claim]) -> Instant {
         self.world.until_released(&claims.iter().collect::<Vec<_>>()).await;
-        (claims.iter().filter_map(|claim| self.world.history(claim).released_at).max().unwrap() - start).as_secs_f64()
+        claims.iter().filter_map(|claim| self.world.history(claim).released_at).max().unwrap()
     }
 
-    /// Deletes them while the replicas are paused, so that the time is theirs alone.
-    pub async fn burst(&self, replicas: &[&Replica], claims: &[Claim]) -> f64 {
-        replicas.iter().for_each(|replica| replica.process.signal(libc::SIGSTOP));
+    /// From the start of `work` to the last release.
+    pub async fn measure(&self, fleet: &[Replica], claims: &[Claim], work: impl Future) -> Cost {
+        let [api_server, etcd] = self.world.cluster.process_ids();
+        let fleet = fleet.iter().map(|replica| replica.process.id()).collect();
+        let groups = [fleet, vec![api_server], vec![etcd], vec![std::process::id()]];
+        let read_cpu = || groups.each_ref().map(|group| group.iter().copied().map(cpu_seconds).sum::<f64>());
+        let (before, cpu_before, start) = (Served::now(&self.world.cluster).await, read_cpu(), Instant::now());
+        work.await;
+        let (seconds, cpu) = ((self.last_release(claims).await - start).as_secs_f64(), read_cpu());
+        let [fleet, api_server, etcd, benchmark] = std::array::from_fn(|group| cpu[group] - cpu_before[group]);
+        let served = [before, Served::now(&self.world.cluster).await];
+        Cost { seconds, cpu: Cpu { fleet, api_server, etcd, benchmark }, served }
+    }
+
+    /// Deletes them while the replicas are paused, so that the cost is theirs alone.
+    pub async fn burst(&self, fleet: &[Replica], claims: &[Claim]) -> Cost {
+        let signal = |signal| fleet.iter().for_each(|replica| replica.process.signal(signal));
+        signal(libc::SIGSTOP);
         self.delete(claims).await;
-        let start = Instant::now();
-        replicas.iter().for_each(|replica| replica.process.signal(libc::SIGCONT));
-        self.finished(claims, start).await
+        self.measure(fleet, claims, async { signal(libc::SIGCONT) }).await
     }
-}
-
-pub fn cpu_seconds(process: u32) -> f64 {
-    let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
-    stat.rsplit(") ")
-        .next()
-        .unwrap()
-        .split(' ')
-        .skip(11)
-        .take(2)
-        .map(|ticks| ticks.parse::<f64>().unwrap() / 100.0)
-        .sum()
-}
-
-/// `VmRSS` is resident now, and `VmHWM` the most that ever was.
-pub fn mebibytes(replica: &Replica, field: &str) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", replica.process.id())).unwrap();
-    status
-        .lines()
-        .find(|line| line.starts_with(field))
-        .unwrap()
-        .split_whitespace()
-        .nth(1)
-        .unwrap()
-        .parse::<f64>()
-        .unwrap()
-        / 1024.0
 }

@@ -78,6 +78,8 @@ pub struct Script {
     pub outage: Option<(u16, &'static str)>,
     pub page_size: Option<usize>,
     pub latency: Duration,
+    /// Further XML in the description of every instance.
+    pub details: String,
     /// The documented token buckets, once `enforce_buckets` is called.
     buckets: Option<[Bucket; 3]>,
     pub events: Option<UnboundedSender<String>>,
@@ -323,8 +325,9 @@ impl Script {
             let _ = write!(
                 xml,
                 "<item><instancesSet><item><instanceId>{id}</instanceId><instanceState>{}</instanceState><instanceType>m5.large</instanceType>\
-                 <launchTime>{launched}</launchTime><tagSet>{tags}</tagSet></item></instancesSet></item>",
-                state_xml(state)
+                 <launchTime>{launched}</launchTime><tagSet>{tags}</tagSet>{}</item></instancesSet></item>",
+                state_xml(state),
+                self.details
             );
         }
         let next = Some(start.saturating_add(size)).filter(|next| *next < found.len());

@@ -1,0 +1,9 @@
+//! One function for each kind of work.
+
+mod growth;
+mod memory;
+mod speed;
+
+pub use growth::{replicas, scale};
+pub use memory::{bursts, loaded};
+pub use speed::{burst, drain, foreign, lag, shutdown};
