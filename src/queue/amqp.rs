@@ -23,7 +23,10 @@ use lapin::{
     uri::AMQPUri,
 };
 use std::{sync::Arc, time::Duration};
-use tokio::{sync::Mutex, time::timeout};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, timeout, timeout_at},
+};
 
 const TIMEOUT: Duration = secs(10);
 /// The broker's default of a minute would leave a hung connection unnoticed for two.
@@ -162,6 +165,8 @@ impl Broker {
     }
 
     async fn next(&self, link: &Link, wait: Duration) -> Result<Vec<Delivery>, Fault> {
+        // Polls take turns at the one consumer. Their waits must not add up, or they would hold up a shutdown.
+        let end = Instant::now() + wait.min(secs(1));
         let mut slot = link.consumer.lock().await;
         let subscribe = async {
             let channel = link.connection.create_channel().await?;
@@ -175,7 +180,7 @@ impl Broker {
             Some(subscription) => subscription,
             None => slot.insert(call("receive", subscribe).await?),
         };
-        let Ok(first) = timeout(wait.min(secs(1)), consumer.next()).await else { return Ok(vec![]) };
+        let Ok(first) = timeout_at(end, consumer.next()).await else { return Ok(vec![]) };
         let first = first.ok_or_else(|| Fault::unavailable("RabbitMQ cancelled the consumer"))?;
         let rest = std::iter::from_fn(|| consumer.next().now_or_never().flatten());
         let result =

@@ -20,7 +20,8 @@ use tracing::{Instrument, debug, error, error_span, warn};
 
 /// Short enough that a shutdown can wait for it. SQS would hand messages to an abandoned poll.
 const LONG_POLL: Duration = secs(10);
-const MAX_POLLS: usize = 8;
+/// With ten messages a poll and 20 ms to SQS and back, this allows up to 8,000 a second.
+const MAX_POLLS: usize = 16;
 /// Half an hour in all, which is time for a rollout to finish.
 const MAX_PUT_BACKS: u32 = 60;
 const PUT_BACK_DELAY: Duration = secs(30);

@@ -3,6 +3,7 @@
 use crate::{
     queue::{Amqp, AmqpAddress, Delivery, Letter, Memory, Queue, Sqs, Topology},
     support::{
+        PATIENCE,
         aws::{Moto, SqsQueue, config},
         fast_sqs::FastSqs,
         rabbitmq::{Rabbit, queue_name},
@@ -125,6 +126,13 @@ async fn a_failed_publish_does_not_cost_rabbitmq_messages_that_are_held() {
     queue.send(letter("x"), secs(1)).await.unwrap_err();
     assert!(queue.receive(secs(1)).await.unwrap().is_empty(), "the held message was delivered again");
     held[0].receipt.ack().await.unwrap();
+}
+
+#[tokio::test]
+async fn idle_rabbitmq_polls_wait_together_and_not_in_turn() {
+    let queue = amqp(&queue_name()).await;
+    let polls = try_join_all((0..1000).map(|_| queue.receive(secs(1))));
+    assert!(tokio::time::timeout(PATIENCE, polls).await.unwrap().unwrap().iter().all(Vec::is_empty));
 }
 
 #[tokio::test]
