@@ -51,7 +51,7 @@ impl Remains {
         let mut instances =
             engine.cloud.instances_of(&engine.policy.cluster).await.context("cannot list the cluster's instances")?;
         instances.retain(|instance| instance.state != State::Terminated);
-        Ok(Self { claims: engine.fresh_claims().await.context("cannot list the claims")?.to_vec(), instances })
+        Ok(Self { claims: engine.fresh_claims().await.context("cannot list the claims")?, instances })
     }
 
     /// An instance that a claim stands for is left to that claim.

@@ -173,15 +173,16 @@ impl Engine {
                 facts.kept_volumes = Some(volumes);
             }
             Need::Identity => facts.identity = Some(self.identity().await?),
-            Need::Claims => facts.claims = Some(self.fresh_claims().await?),
+            Need::Claims => facts.claims = Some(self.claim_lists.submit(()).await?),
             // This only improves an explanation, so it may fail, and its permission is optional.
             Need::Protection => facts.protected = Some(self.cloud.is_protected(&id?).await.unwrap_or(false)),
         }
         Ok(())
     }
 
-    pub async fn fresh_claims(&self) -> Result<Arc<[Arc<Claim>]>, Fault> {
-        self.claim_lists.submit(()).await
+    /// Not the list that passes share: that gives up after a minute, and a very large cluster takes longer.
+    pub async fn fresh_claims(&self) -> Result<Vec<Arc<Claim>>, Fault> {
+        Ok(self.api.claims().await?.into_iter().map(Arc::new).collect())
     }
 
     pub async fn identity(&self) -> Result<Identity, Fault> {

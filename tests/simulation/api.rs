@@ -20,7 +20,10 @@ impl Api for Line {
     }
 
     async fn claims(&self) -> Result<Vec<Claim>, Fault> {
-        self.call(|world| Ok(world.claims.values().cloned().collect())).await
+        let (claims, listing) =
+            self.call(|world| Ok((world.claims.values().cloned().collect(), world.listing))).await?;
+        tokio::time::sleep(listing).await;
+        Ok(claims)
     }
 
     async fn node(&self, name: &str) -> Result<Option<Node>, Fault> {

@@ -113,3 +113,15 @@ fn a_ten_minute_shutdown_takes_one_terminate_and_a_sixth_of_the_describes_of_pol
         assert!(terminates == 1 && describes * 6 <= polling);
     }
 }
+
+#[test]
+fn a_sweep_waits_for_the_list_of_a_very_large_cluster() {
+    in_virtual_time(0, async {
+        let world = Shared::new();
+        scenario::launch(&mut world.lock(), "claimed", mins(60), false);
+        world.lock().listing = mins(2);
+        let engine = replica::engine(&replica::Line { world, crashed: Default::default() });
+        let (_, survey) = engine.survey().await.unwrap();
+        assert_eq!((survey.alive, survey.orphans.len()), (1, 0));
+    });
+}

@@ -85,13 +85,17 @@ pub async fn run(world: Shared, lease: Arc<Semaphore>) {
     }
 }
 
-fn start(line: &Line, lease: Arc<Semaphore>) -> JoinSet<()> {
-    let (cache, shared, mut tasks) = (Arc::new(Cache::default()), Arc::new(line.clone()), JoinSet::new());
-    let world = &mut *line.world.lock();
+pub fn engine(line: &Line) -> Engine {
+    let (shared, world) = (Arc::new(line.clone()), line.world.lock());
     let mut engine =
-        Engine::new(world.policy.clone(), world.clock, shared.clone(), cache.clone(), Cloud::new(shared.clone(), 0.2));
+        Engine::new(world.policy.clone(), world.clock, shared.clone(), Arc::default(), Cloud::new(shared, 0.2));
     engine.outcomes = Some(Arc::new(Outcomes(line.clone())));
-    let engine = Arc::new(engine);
+    engine
+}
+
+fn start(line: &Line, lease: Arc<Semaphore>) -> JoinSet<()> {
+    let (engine, shared, mut tasks) = (Arc::new(engine(line)), Arc::new(line.clone()), JoinSet::new());
+    let (world, cache) = (&mut *line.world.lock(), engine.cache.clone());
     let publisher = Publisher { engine: engine.clone(), queue: shared.clone() };
     let mut bridge = Bridge::new(publisher.clone(), RESYNC);
 

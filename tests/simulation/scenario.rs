@@ -69,7 +69,7 @@ pub fn stage(shared: &Shared) {
 }
 
 /// A claim, its instance and perhaps a Node with pods, all under one name.
-fn launch(world: &mut World, name: &str, age: Duration, with_node: bool) -> InstanceId {
+pub fn launch(world: &mut World, name: &str, age: Duration, with_node: bool) -> InstanceId {
     let id: InstanceId = format!("i-{:08x}", world.next_serial()).parse().unwrap();
     let launched = world.now().minus(age).whole();
     let mut instance = Instance::untagged(id.clone(), State::Running, "m5.large", Some(launched));

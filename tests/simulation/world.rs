@@ -92,6 +92,8 @@ pub struct World {
     pub stormy: bool,
     /// Fixes how long a shutdown takes.
     pub shutdown: Option<Duration>,
+    /// How long a list of all claims takes.
+    pub listing: Duration,
     pub claims: BTreeMap<String, Claim>,
     pub nodes: BTreeMap<String, Node>,
     pub attachments: BTreeMap<String, Attachment>,
@@ -127,6 +129,7 @@ impl Shared {
             idyll: false,
             stormy: true,
             shutdown: None,
+            listing: Duration::ZERO,
             claims: BTreeMap::new(),
             nodes: BTreeMap::new(),
             attachments: BTreeMap::new(),
