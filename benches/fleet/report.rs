@@ -6,6 +6,8 @@ use std::fmt::Write;
 pub enum Target {
     AtMost(f64),
     AtLeast(f64),
+    /// For a count, where noise excuses nothing: the worst run is judged, not the median.
+    NeverOver(f64),
     None,
 }
 
@@ -52,6 +54,7 @@ impl Report {
             let (target, met) = match *target {
                 Target::AtMost(limit) => (format!("at most {limit}"), verdict(median <= limit)),
                 Target::AtLeast(limit) => (format!("at least {limit}"), verdict(median >= limit)),
+                Target::NeverOver(limit) => (format!("never over {limit}"), verdict(most <= limit)),
                 Target::None => (String::new(), ""),
             };
             let _ = writeln!(

@@ -1,6 +1,7 @@
 //! What happens with more replicas, and with more claims.
 
 use crate::{
+    floor::floor,
     meter::{Cpu, mebibytes},
     report::{Report, Target},
     rig::{Broker, PARALLEL, Rig},
@@ -23,7 +24,7 @@ pub async fn replicas(rig: &Rig, report: &mut Report) {
     rig.world.ec2.enforce_buckets(false);
     // The default concurrency has no target: with it, one replica alone keeps the API server busy.
     for (concurrency, claims_each, target) in
-        [(4, 150, Target::AtLeast(3.0)), (8, 300, Target::AtLeast(3.0)), (256, 500, Target::None)]
+        [(4, 150, Target::AtLeast(3.0)), (8, 300, Target::AtLeast(3.0)), (256, 300, Target::None)]
     {
         let mut add =
             |what: &str, value, target| report.add(&format!("Concurrency {concurrency}: {what}"), value, target);
@@ -52,24 +53,31 @@ pub async fn replicas(rig: &Rig, report: &mut Report) {
 }
 
 pub async fn scale(rig: &Rig, report: &mut Report) {
-    let mut costs = vec![];
-    for count in [1000, 10_000] {
-        let claims = rig.plain_claims(count).await;
+    // A cold API server, or a long shutdown, would make the smaller size look dearer than it is.
+    floor(rig, &rig.plain_claims(400).await).await;
+    let (mut costs, mut nodes) = (vec![], 0);
+    for (count, bursts) in [(1000, 3), (10_000, 1)] {
         // These Nodes only fill the cache, so that both sizes do the same work for each claim.
         let node = async |index| {
-            let node = objects::node(&format!("node-{count}-{index}"), &format!("i-2{count:08}{index:08}"));
-            rig.world.cluster.create(NODES, node).await;
+            rig.world.cluster.create(NODES, objects::node(&format!("node-{index}"), &format!("i-2{index:016}"))).await;
         };
-        stream::iter(0..count).for_each_concurrent(PARALLEL, node).await;
-        let replica = [rig.replica(Broker::RabbitMq, false).await.0];
-        let cost = rig.measure(&replica, &claims, rig.delete(&claims)).await;
-        let each = [cost.seconds, cost.cpu.fleet, cost.cpu.api_server].map(|total| 1000.0 * total / count as f64);
+        stream::iter(std::mem::replace(&mut nodes, count)..count).for_each_concurrent(PARALLEL, node).await;
+        let mut each = [0.0; 3];
+        for _ in 0..bursts {
+            let claims = rig.claims(count, || Duration::from_millis(100)).await;
+            let replica = [rig.replica(Broker::RabbitMq, false).await.0];
+            // The deletions are timed too: a replica that was paused for 10,000 of them would lose its Lease.
+            let cost = rig.measure(&replica, &claims, rig.delete(&claims)).await;
+            for (each, seconds) in each.iter_mut().zip([cost.seconds, cost.cpu.fleet, cost.cpu.api_server]) {
+                *each += 1000.0 * seconds / (count * bursts) as f64;
+            }
+            if count == 10_000 {
+                let peak = mebibytes(&replica[0], "VmHWM");
+                report.add("Peak memory while 10,000 small claims end, MiB", peak, Target::AtMost(100.0));
+            }
+        }
         for (what, value) in ["time", "our CPU", "the API server's CPU"].iter().zip(each) {
             report.add(&format!("Buckets lifted, {count} claims: {what} a claim, ms"), value, Target::None);
-        }
-        if count == 10_000 {
-            let peak = mebibytes(&replica[0], "VmHWM");
-            report.add("Peak memory while 10,000 small claims end, MiB", peak, Target::AtMost(100.0));
         }
         costs.push(each);
     }

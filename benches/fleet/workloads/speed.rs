@@ -70,21 +70,26 @@ pub async fn burst(rig: &Rig, report: &mut Report) {
     add("the API server's CPU for the floor, s", mean(&floors, |cost| cost.cpu.api_server), Target::None);
 }
 
+/// The retries that the events overtook are part of the cost.
+async fn with_stragglers(rig: &Rig, mut cost: Cost) -> Cost {
+    tokio::time::sleep(secs(6)).await;
+    cost.served[1] = Served::now(&rig.world.cluster).await;
+    assert!(cost.writes(&["nodeclaims"]) > 0.0, "the API server's metrics show no write, so they are misread");
+    cost
+}
+
 async fn counted_burst(rig: &Rig, report: &mut Report, claims: &[Claim]) -> Cost {
     let replica = [rig.replica(Broker::Sqs, true).await.0];
     let (calls, requests) = (rig.world.ec2.script().calls.len(), rig.sqs_requests());
-    let mut cost = rig.burst(&replica, claims).await;
-    // The retries that the events overtook are part of the cost.
-    tokio::time::sleep(secs(6)).await;
-    cost.served[1] = Served::now(&rig.world.cluster).await;
+    let cost = with_stragglers(rig, rig.burst(&replica, claims).await).await;
     let (calls, requests) = (rig.world.ec2.script().calls.split_off(calls), rig.sqs_requests() - requests);
 
     let mut add = |what, value, target| report.add(&format!("1,000 claims: {what}"), value, target);
-    add("writes a claim", cost.writes(&OBJECTS) / 1000.0, Target::AtMost(2.0));
+    add("writes a claim", cost.writes(&OBJECTS) / 1000.0, Target::NeverOver(2.0));
     add("live reads a claim", cost.reads() / 1000.0, Target::None);
-    add("EC2 calls", calls.len() as f64, Target::AtMost(150.0));
-    add("EC2 calls throttled", calls.iter().filter(|call| call.error.is_some()).count() as f64, Target::AtMost(0.0));
-    add("SQS requests a claim", requests / 1000.0, Target::AtMost(3.0));
+    add("EC2 calls", calls.len() as f64, Target::NeverOver(150.0));
+    add("EC2 calls throttled", calls.iter().filter(|call| call.error.is_some()).count() as f64, Target::NeverOver(0.0));
+    add("SQS requests a claim", requests / 1000.0, Target::NeverOver(3.0));
     cost
 }
 
@@ -107,42 +112,45 @@ pub async fn drain(rig: &Rig, report: &mut Report) {
     let claims: Vec<_> = stream::iter(0..500).map(create).buffered(PARALLEL).collect().await;
     let before = Served::now(&rig.world.cluster).await;
     let replica = [rig.replica(Broker::RabbitMq, true).await.0];
-    let cost = rig.burst(&replica, &claims).await;
+    let cost = with_stragglers(rig, rig.burst(&replica, &claims).await).await;
     let grown = |name| cost.served[1].sum(name, &["pods"], &[]) - before.sum(name, &["pods"], &[]);
     let listed = grown("storage_list_returned_objects_total") + grown("cache_list_returned_objects_total");
 
     let mut add = |what, value, target| report.add(&format!("500 Nodes of 20 pods: {what}"), value, target);
     add("time, s", cost.seconds, Target::None);
-    add("writes a claim", cost.writes(&["nodeclaims", "nodes"]) / 500.0, Target::AtMost(6.0));
+    add("writes a claim", cost.writes(&["nodeclaims", "nodes"]) / 500.0, Target::NeverOver(6.0));
     add("evictions a claim", cost.writes(&["pods"]) / 500.0, Target::None);
     add("Events a claim", cost.writes(&["events"]) / 500.0, Target::None);
     add("reads a claim", cost.reads() / 500.0, Target::None);
-    // One list of the whole cluster would double this.
-    add("pods listed a claim", listed / 500.0, Target::AtMost(20.0));
-    add("pod watches", grown("longrunning_requests"), Target::AtMost(0.0));
+    // Lists of the whole cluster would be fewer than the Nodes, or return each pod again.
+    add("pod lists a claim", cost.requests(&["pods"], &["LIST"]) / 500.0, Target::AtLeast(1.0));
+    add("pods listed a claim", listed / 500.0, Target::NeverOver(20.0));
+    add("pod watches", grown("longrunning_requests"), Target::NeverOver(0.0));
 }
 
 pub async fn foreign(rig: &Rig, report: &mut Report) {
     const COUNT: usize = 50_000;
-    let (_replica, queue) = rig.replica(Broker::Sqs, true).await;
+    let (replica, queue) = rig.replica(Broker::Sqs, true).await;
     let calls = async || {
         let verbs = ["GET", "LIST", "POST", "PATCH", "DELETE"];
         Served::now(&rig.world.cluster).await.sum("request_total", &OBJECTS, &verbs)
             + rig.world.ec2.script().calls.len() as f64
     };
-    let events: Vec<_> =
-        (0..COUNT).map(|index| state_change(&format!("i-1{index:016x}"), "terminated").to_string()).collect();
-    let (before, start) = (calls().await, Instant::now());
-    events.into_iter().for_each(|event| rig.sqs.inject(&queue, event));
-    while rig.sqs.size(&queue) > 0 {
-        tokio::time::sleep(Duration::from_millis(10)).await;
+    let before = calls().await;
+    for latency in [0, 20] {
+        rig.sqs.state().latency = Duration::from_millis(latency);
+        let events: Vec<_> =
+            (0..COUNT).map(|index| state_change(&format!("i-1{index:016x}"), "terminated").to_string()).collect();
+        let start = Instant::now();
+        events.into_iter().for_each(|event| rig.sqs.inject(&queue, event));
+        while rig.sqs.size(&queue) > 0 {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        let rate = COUNT as f64 / start.elapsed().as_secs_f64();
+        report.add(&format!("Other clusters' events a second, SQS {latency} ms away"), rate, Target::AtLeast(5000.0));
     }
-    report.add(
-        "Other clusters' events a second",
-        COUNT as f64 / start.elapsed().as_secs_f64(),
-        Target::AtLeast(5000.0),
-    );
-    report.add("Other clusters' events: EC2 and API calls", calls().await - before, Target::AtMost(0.0));
+    assert_eq!(replica.metric(r#"messages_total outcome="not_ours""#).await, 2.0 * COUNT as f64);
+    report.add("Other clusters' events: EC2 and API calls", calls().await - before, Target::NeverOver(0.0));
 }
 
 /// In virtual time, so the simulation measures it.
@@ -165,7 +173,7 @@ pub async fn shutdown(report: &mut Report) {
     }
     for line in output_of(cargo).await.lines().filter_map(|line| line.strip_prefix("calls ")) {
         let [terminates, describes, baseline]: [f64; 3] = serde_json::from_str(line).unwrap();
-        report.add("10-minute shutdown: terminates", terminates, Target::AtMost(1.0));
+        report.add("10-minute shutdown: terminates", terminates, Target::NeverOver(1.0));
         report.add("10-minute shutdown: describes", describes, Target::None);
         report.add("10-minute shutdown: baseline's describes over ours", baseline / describes, Target::AtLeast(6.0));
     }
