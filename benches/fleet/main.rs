@@ -12,12 +12,18 @@ mod workloads;
 
 use report::Report;
 use rig::Rig;
+use std::num::NonZeroUsize;
+
+const WORKLOADS: [&str; 9] = ["burst", "lag", "drain", "foreign", "replicas", "bursts", "scale", "loaded", "shutdown"];
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let names: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    for name in &names {
+        assert!(WORKLOADS.contains(&name.as_str()), "no workload is named {name}; there are {}", WORKLOADS.join(", "));
+    }
     let wanted = |name: &str| names.is_empty() || names.iter().any(|wanted| wanted == name);
-    let runs = std::env::var("RUNS").map_or(3, |runs| runs.parse().expect("RUNS is a number"));
+    let runs = std::env::var("RUNS").map_or(3, |runs| runs.parse::<NonZeroUsize>().expect("RUNS is 1 or more").get());
     let mut report = Report::default();
     for run in 1..=runs {
         eprintln!("run {run} of {runs}");
