@@ -14,6 +14,11 @@ use serde_json::{Value, json};
 use std::time::Duration;
 use tokio::sync::Semaphore;
 
+/// A cold API server would count against whatever is measured first.
+pub async fn warm_up(rig: &Rig) {
+    floor(rig, &rig.plain_claims(400).await).await;
+}
+
 pub async fn floor(rig: &Rig, claims: &[Claim]) -> Cost {
     let (ec2, slots) = (aws_sdk_ec2::Client::new(&config(&rig.world.ec2.url).await), Semaphore::new(PARALLEL));
     rig.world.ec2.enforce_buckets(true);

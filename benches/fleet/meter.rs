@@ -48,9 +48,8 @@ pub struct Cost {
 pub struct Cpu {
     pub fleet: f64,
     pub api_server: f64,
-    pub etcd: f64,
-    /// This process, which is also EC2 and SQS.
-    pub benchmark: f64,
+    /// etcd and this process, which is also EC2 and SQS.
+    pub rest: f64,
 }
 
 impl Cost {

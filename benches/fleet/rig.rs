@@ -107,14 +107,14 @@ impl Rig {
     pub async fn measure(&self, fleet: &[Replica], claims: &[Claim], work: impl Future) -> Cost {
         let [api_server, etcd] = self.world.cluster.process_ids();
         let fleet = fleet.iter().map(|replica| replica.process.id()).collect();
-        let groups = [fleet, vec![api_server], vec![etcd], vec![std::process::id()]];
+        let groups = [fleet, vec![api_server], vec![etcd, std::process::id()]];
         let read_cpu = || groups.each_ref().map(|group| group.iter().copied().map(cpu_seconds).sum::<f64>());
         let (before, cpu_before, start) = (Served::now(&self.world.cluster).await, read_cpu(), Instant::now());
         work.await;
         let (seconds, cpu) = ((self.last_release(claims).await - start).as_secs_f64(), read_cpu());
-        let [fleet, api_server, etcd, benchmark] = std::array::from_fn(|group| cpu[group] - cpu_before[group]);
+        let [fleet, api_server, rest] = std::array::from_fn(|group| cpu[group] - cpu_before[group]);
         let served = [before, Served::now(&self.world.cluster).await];
-        Cost { seconds, cpu: Cpu { fleet, api_server, etcd, benchmark }, served }
+        Cost { seconds, cpu: Cpu { fleet, api_server, rest }, served }
     }
 
     /// Deletes them while the replicas are paused, so that the cost is theirs alone.

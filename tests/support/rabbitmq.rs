@@ -100,10 +100,6 @@ impl Rabbit {
         self.broker = Some(broker);
     }
 
-    pub fn process_id(&self) -> u32 {
-        self.broker.as_ref().unwrap().id()
-    }
-
     pub fn authority(&self) -> String {
         self.scratch.path("ca.pem")
     }

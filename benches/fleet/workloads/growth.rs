@@ -1,7 +1,7 @@
 //! What happens with more replicas, and with more claims.
 
 use crate::{
-    floor::floor,
+    floor::warm_up,
     meter::{Cpu, mebibytes},
     report::{Report, Target},
     rig::{Broker, PARALLEL, Rig},
@@ -41,10 +41,8 @@ pub async fn replicas(rig: &Rig, report: &mut Report) {
             rates.push(rate);
             if count == 4 {
                 add("throughput of 4 over 1", rate / rates[0], target);
-                let Cpu { fleet, api_server, etcd, benchmark } = cost.cpu;
-                for (whose, cpu) in
-                    [("the API server", api_server), ("the fleet of 4", fleet), ("the rest", etcd + benchmark)]
-                {
+                let Cpu { fleet, api_server, rest } = cost.cpu;
+                for (whose, cpu) in [("the API server", api_server), ("the fleet of 4", fleet), ("the rest", rest)] {
                     add(&format!("share of the machine for {whose}, %"), cost.percent_of_machine(cpu), Target::None);
                 }
             }
@@ -53,8 +51,7 @@ pub async fn replicas(rig: &Rig, report: &mut Report) {
 }
 
 pub async fn scale(rig: &Rig, report: &mut Report) {
-    // A cold API server, or a long shutdown, would make the smaller size look dearer than it is.
-    floor(rig, &rig.plain_claims(400).await).await;
+    warm_up(rig).await;
     let (mut costs, mut nodes) = (vec![], 0);
     for (count, bursts) in [(1000, 3), (10_000, 1)] {
         // These Nodes only fill the cache, so that both sizes do the same work for each claim.
@@ -64,6 +61,7 @@ pub async fn scale(rig: &Rig, report: &mut Report) {
         stream::iter(std::mem::replace(&mut nodes, count)..count).for_each_concurrent(PARALLEL, node).await;
         let mut each = [0.0; 3];
         for _ in 0..bursts {
+            // A long shutdown would make the smaller size look dearer than it is.
             let claims = rig.claims(count, || Duration::from_millis(100)).await;
             let replica = [rig.replica(Broker::RabbitMq, false).await.0];
             // The deletions are timed too: a replica that was paused for 10,000 of them would lose its Lease.

@@ -1,7 +1,7 @@
 //! How fast one replica works, and how many calls that takes.
 
 use crate::{
-    floor::floor,
+    floor::{floor, warm_up},
     meter::{Cost, Served},
     report::{Report, Target, quantile},
     rig::{Broker, PARALLEL, Rig},
@@ -49,8 +49,7 @@ pub async fn lag(rig: &Rig, report: &mut Report) {
 /// The fleet and the floor take turns, since a shared machine's speed drifts by more than they differ.
 pub async fn burst(rig: &Rig, report: &mut Report) {
     const TURNS: usize = 6;
-    // A cold API server would count against whoever went first.
-    floor(rig, &rig.plain_claims(400).await).await;
+    warm_up(rig).await;
     let (mut ours, mut floors) = (vec![], vec![]);
     for turn in 0..2 * TURNS {
         let claims = rig.plain_claims(1000).await;
