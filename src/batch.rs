@@ -30,15 +30,42 @@ pub trait Call: Send + Sync + 'static {
     async fn ready(&self) {}
 
     /// How many of the waiting items go into this call; at least one.
-    async fn admit(&self, waiting: &[Self::Item]) -> usize {
+    fn admit(&self, waiting: &[Self::Item]) -> usize {
         waiting.len()
     }
 
-    /// One reply for each item, in order.
-    async fn call(&self, items: Vec<Self::Item>) -> Vec<Result<Self::Reply, Fault>>;
+    /// There is a caller for each item, in order.
+    async fn call(&self, items: Vec<Self::Item>, callers: Vec<Caller<Self::Reply>>);
 }
 
-type Request<C> = (<C as Call>::Item, oneshot::Sender<Result<<C as Call>::Reply, Fault>>);
+/// Whoever waits for the reply to one item.
+pub struct Caller<R>(oneshot::Sender<Result<R, Fault>>);
+
+impl<R> Caller<R> {
+    pub fn new() -> (Self, impl Future<Output = Result<R, Fault>>) {
+        let (reply, replied) = oneshot::channel();
+        (Self(reply), async { replied.await.unwrap_or_else(|_| Err(Fault::unavailable("the call was abandoned"))) })
+    }
+
+    pub fn reply(self, result: Result<R, Fault>) {
+        let _ = self.0.send(result);
+    }
+
+    /// It has moved on, and must not have its request made behind its back.
+    pub fn has_gone(&self) -> bool {
+        self.0.is_closed()
+    }
+}
+
+pub fn reply_each<R>(callers: Vec<Caller<R>>, results: impl IntoIterator<Item = Result<R, Fault>>) {
+    callers.into_iter().zip(results).for_each(|(caller, result)| caller.reply(result));
+}
+
+pub fn waited_too_long() -> Fault {
+    Fault::unavailable("the call waited too long for its turn under the rate limit")
+}
+
+type Request<C> = (<C as Call>::Item, Caller<<C as Call>::Reply>);
 
 pub struct Batcher<C: Call>(mpsc::Sender<Request<C>>);
 
@@ -50,13 +77,14 @@ impl<C: Call> Batcher<C> {
     }
 
     pub async fn submit(&self, item: C::Item) -> Result<C::Reply, Fault> {
-        let (reply, replied) = oneshot::channel();
-        let exchange = async {
-            self.0.send((item, reply)).await.ok()?;
-            replied.await.ok()
-        };
-        let reply = timeout(LONGEST_WAIT, exchange).await.ok().flatten();
-        reply.unwrap_or_else(|| Err(Fault::unavailable("the call waited too long for its turn under the rate limit")))
+        timeout(LONGEST_WAIT, self.submit_unhurried(item)).await.unwrap_or_else(|_| Err(waited_too_long()))
+    }
+
+    /// For a caller that has a timeout of its own.
+    pub async fn submit_unhurried(&self, item: C::Item) -> Result<C::Reply, Fault> {
+        let (caller, reply) = Caller::new();
+        let _ = self.0.send((item, caller)).await;
+        reply.await
     }
 }
 
@@ -74,20 +102,17 @@ async fn gather<C: Call>(call: Arc<C>, mut requests: mpsc::Receiver<Request<C>>,
         call.ready().await;
         let room = shape.size - waiting.len();
         waiting.extend(std::iter::from_fn(|| requests.try_recv().ok()).take(room));
-        // Whoever gave up waiting has moved on, and must not have its request made behind its back.
-        let (mut items, mut replies): (Vec<_>, Vec<_>) =
-            waiting.drain(..).filter(|(_, reply)| !reply.is_closed()).unzip();
+        let (mut items, mut callers): (Vec<_>, Vec<_>) =
+            waiting.drain(..).filter(|(_, caller)| !caller.has_gone()).unzip();
         if items.is_empty() {
             continue;
         }
-        let count = call.admit(&items).await.clamp(1, items.len());
-        waiting.extend(items.drain(count..).zip(replies.drain(count..)));
+        let count = call.admit(&items).clamp(1, items.len());
+        waiting.extend(items.drain(count..).zip(callers.drain(count..)));
         not_before = Instant::now() + shape.spacing;
         let call = call.clone();
         tokio::spawn(async move {
-            for (reply, result) in replies.into_iter().zip(call.call(items).await) {
-                let _ = reply.send(result);
-            }
+            call.call(items, callers).await;
             drop(slot);
         });
     }

@@ -1,7 +1,7 @@
 //! The one place where the errors of AWS, Kubernetes and RabbitMQ become retryable, blocked or permanent.
 
 use crate::{
-    termination::{Class, Code, Fault, Reason, secs},
+    termination::{Class, Code, Fault, InstanceId, Protection, Reason, secs},
     text::{chain, printable},
 };
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
@@ -47,7 +47,10 @@ pub fn aws_answer(action: &str, status: u16, code: Option<&str>, message: Option
         "InvalidInstanceID.NotFound" => (Class::Retryable, Code::NotFound),
         "IncorrectInstanceState" | "IncorrectState" => (Class::Retryable, Code::Conflict),
         "InvalidInstanceID.Malformed" => (Class::Blocked(Reason::InvalidProviderID), Code::Refused),
-        "OperationNotPermitted" => (Class::Blocked(Reason::TerminationProtection), Code::Refused),
+        "OperationNotPermitted" if message.is_some_and(|text| text.contains("disableApiStop")) => {
+            (Class::Protected(Protection::Stop), Code::Refused)
+        }
+        "OperationNotPermitted" => (Class::Protected(Protection::Termination), Code::Refused),
         _ if name == "UnauthorizedOperation" || name.contains("AccessDenied") => DENIED,
         _ if name.ends_with("NonExistentQueue") || name == "QueueDoesNotExist" => (Class::Permanent, Code::NotFound),
         _ if status >= 500 || status == 408 || code.is_none() => OUTAGE,
@@ -59,23 +62,32 @@ pub fn aws_answer(action: &str, status: u16, code: Option<&str>, message: Option
         (Some(code), _) => format!("{action} answered {code}"),
         (None, _) => format!("{action} answered HTTP {status} with nothing readable"),
     };
-    Fault::new(class, kind, printable(&text))
+    let about = InstanceId::named_in(message.unwrap_or_default()).collect();
+    Fault { about, ..Fault::new(class, kind, printable(&text)) }
 }
 
 pub fn kubernetes(error: &kube::Error) -> Fault {
     match error {
-        kube::Error::Api(status) => kubernetes_status(status, false),
+        kube::Error::Api(status) => kubernetes_status(status, Asked::Other),
         other => Fault::unavailable(format!("the API server call failed: {}", chain(other))),
     }
 }
 
+/// What the API server was asked to do.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Asked {
+    /// To evict or delete a pod.
+    RemovePod,
+    Other,
+}
+
 /// Priority and fairness, and proxies, answer in plain text.
-pub fn kubernetes_answer(code: u16, header: Option<&str>, body: &[u8], eviction: bool) -> Fault {
+pub fn kubernetes_answer(code: u16, header: Option<&str>, body: &[u8], asked: Asked) -> Fault {
     let fault = match serde_json::from_slice::<Status>(body) {
-        Ok(status) if !status.message.is_empty() => kubernetes_status(&status.with_code(code), eviction),
+        Ok(status) if !status.message.is_empty() => kubernetes_status(&status.with_code(code), asked),
         // Only the API server's own Status proves an object absent. A proxy's 404 does not.
         _ if code == 404 => Fault::new(Class::Permanent, Code::Unavailable, NOT_SERVED),
-        _ => kubernetes_status(&Status::failure(&String::from_utf8_lossy(body), "").with_code(code), false),
+        _ => kubernetes_status(&Status::failure(&String::from_utf8_lossy(body), "").with_code(code), Asked::Other),
     };
     Fault { retry_after: retry_after(header), ..fault }
 }
@@ -83,7 +95,7 @@ pub fn kubernetes_answer(code: u16, header: Option<&str>, body: &[u8], eviction:
 pub const NOT_SERVED: &str =
     "the API server does not serve this resource. Check the kubeconfig, and that Karpenter's v1 CRDs are installed";
 
-fn kubernetes_status(status: &Status, eviction: bool) -> Fault {
+fn kubernetes_status(status: &Status, asked: Asked) -> Fault {
     let text = &status.message;
     let causes = status.details.iter().flat_map(|details| &details.causes);
     if let Some(cause) = causes.into_iter().find(|cause| cause.reason == "DisruptionBudget") {
@@ -96,11 +108,14 @@ fn kubernetes_status(status: &Status, eviction: bool) -> Fault {
         );
     }
     let rbac = text.contains("cannot") && text.contains("resource \"");
-    let refusal =
-        text.contains("webhook") || text.contains("PodDisruptionBudget") || matches!(status.code, 400 | 403 | 422);
+    let admission = text.contains("webhook") || text.contains("AdmissionPolicy");
+    // Webhooks that outlast the whole request are not named in its 504.
+    let refusal = admission || text.contains("PodDisruptionBudget") || matches!(status.code, 400 | 403 | 422 | 504);
     let (class, code) = match status.code {
         403 if rbac => DENIED,
-        _ if eviction && refusal => (Class::Blocked(Reason::EvictionRefused), Code::Refused),
+        _ if asked == Asked::RemovePod && refusal => (Class::Blocked(Reason::EvictionRefused), Code::Refused),
+        // One object's webhook is not an outage of the API server, whatever its status code.
+        _ if admission => PERMANENT,
         403 => DENIED,
         404 if status.is_not_found() => (Class::Retryable, Code::NotFound),
         404 => return Fault::new(Class::Permanent, Code::Unavailable, NOT_SERVED),
@@ -139,7 +154,7 @@ mod tests {
             (400, "InvalidInstanceID.NotFound", Class::Retryable),
             (500, "InternalError", Class::Retryable),
             (403, "UnauthorizedOperation", Class::Blocked(Reason::Unauthorized)),
-            (400, "OperationNotPermitted", Class::Blocked(Reason::TerminationProtection)),
+            (400, "OperationNotPermitted", Class::Protected(Protection::Termination)),
             (400, "InvalidParameterValue", Class::Permanent),
         ] {
             assert_eq!(aws_answer("ec2:X", status, Some(code), Some("text")).class, class, "{code}");
@@ -156,21 +171,21 @@ mod tests {
     fn a_429_on_an_eviction_is_a_budget_only_when_it_says_so() {
         let cause = json!({"reason": "DisruptionBudget", "message": "The disruption budget web needs 2 healthy pods and has 1 currently"});
         let budget = json!({"message": "Cannot evict pod", "details": {"causes": [cause]}}).to_string();
-        let fault = kubernetes_answer(429, None, budget.as_bytes(), true);
+        let fault = kubernetes_answer(429, None, budget.as_bytes(), Asked::RemovePod);
         assert_eq!((fault.class, fault.message.as_str()), (Class::Blocked(Reason::PodDisruptionBudget), "web"));
 
-        let fault = kubernetes_answer(429, Some("7"), b"Too many requests, please try again later.", true);
+        let fault = kubernetes_answer(429, Some("7"), b"Too many requests, please try again later.", Asked::RemovePod);
         assert_eq!((fault.class, fault.code, fault.retry_after), (Class::Retryable, Code::Throttled, Some(secs(7))));
 
         let webhook = json!({"message": "admission webhook \"db\" denied the request"}).to_string();
         assert_eq!(
-            kubernetes_answer(429, None, webhook.as_bytes(), true).class,
+            kubernetes_answer(429, None, webhook.as_bytes(), Asked::RemovePod).class,
             Class::Blocked(Reason::EvictionRefused)
         );
     }
 
     #[test]
     fn a_plain_404_does_not_prove_an_object_absent() {
-        assert_ne!(kubernetes_answer(404, None, b"404 page not found", false).code, Code::NotFound);
+        assert_ne!(kubernetes_answer(404, None, b"404 page not found", Asked::Other).code, Code::NotFound);
     }
 }

@@ -1,12 +1,14 @@
 //! The time of day, which the simulation replaces with Tokio's virtual time.
 
+use crate::termination::TimeExt;
 use jiff::Timestamp;
+use tokio::time::Instant;
 
 #[derive(Clone, Copy)]
 pub enum Clock {
     System,
     #[cfg(test)]
-    Virtual(Timestamp, tokio::time::Instant),
+    Virtual(Timestamp, Instant),
 }
 
 impl Clock {
@@ -16,5 +18,14 @@ impl Clock {
             #[cfg(test)]
             Self::Virtual(epoch, start) => epoch + start.elapsed(),
         }
+    }
+
+    pub fn time_of(self, past: Instant) -> Timestamp {
+        self.now().minus(past.elapsed())
+    }
+
+    /// A time that has passed becomes now.
+    pub fn instant_of(self, time: Timestamp) -> Instant {
+        Instant::now() + time.after(self.now())
     }
 }

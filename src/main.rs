@@ -12,6 +12,7 @@ mod event;
 mod queue;
 mod recent;
 mod settings;
+mod slots;
 mod telemetry;
 mod termination;
 mod text;

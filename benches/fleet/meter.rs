@@ -1,18 +1,11 @@
 //! Readings taken from outside the product: from the kernel, and from the API server's own metrics.
 
-use crate::support::{cluster::Api, http_get, reaper::Replica};
+use crate::support::{cluster::Api, http_get};
 
 pub fn cpu_seconds(process: u32) -> f64 {
     let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
     let fields = stat.rsplit(") ").next().unwrap().split(' ');
     fields.skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap() / 100.0).sum()
-}
-
-/// `VmRSS` is resident now, and `VmHWM` the most that ever was.
-pub fn mebibytes(replica: &Replica, field: &str) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", replica.process.id())).unwrap();
-    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
 }
 
 /// The API server's metrics at one moment.

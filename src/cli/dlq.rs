@@ -2,12 +2,12 @@
 
 use super::{
     output::{Output, count, say},
-    queues::{MAX_LISTED, Opened, Queues},
+    queues::{Opened, Queues},
 };
 use crate::{
     cloud,
     event::{self, Message},
-    queue::{Delivery, Letter, VISIBILITY},
+    queue::{Address, Delivery, Letter, VISIBILITY},
     settings::{Settings, Usage},
     termination::{Fault, secs},
     text::printable,
@@ -25,6 +25,9 @@ pub const EXAMPLES: &str = "Examples:
   nodeclaim-reaper dlq replay --cluster-name prod --queue nodeclaim-reaper-prod";
 
 const SHOWN_CHARS: usize = 60;
+/// What one command holds at most. It is often run in the fleet's own pod.
+const MAX_LISTED: usize = 2000;
+const MAX_BYTES: usize = 32 << 20;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -78,9 +81,11 @@ pub async fn run(settings: Settings, command: Command) -> anyhow::Result<()> {
         Command::List { limit, output } => {
             let mut rows = vec![];
             for store in &stores {
-                let held = take(store, limit.limit.into()).await?;
-                rows.extend(held.iter().map(|delivery| Row::of(&delivery.letter, store, &settings)));
-                give_back(&held).await;
+                let list = async |held: &[Delivery]| {
+                    rows.extend(held.iter().map(|delivery| Row::of(&delivery.letter, store, &settings)));
+                    give_back(held).await
+                };
+                go_through(store, limit.limit.into(), list).await?;
             }
             let shown = |body: &str| {
                 printable(&body.split_whitespace().collect::<Vec<_>>().join(" ")).chars().take(SHOWN_CHARS).collect()
@@ -114,45 +119,70 @@ impl Row {
     }
 }
 
-/// All are held before any is given back or replayed, so that none is met twice.
-async fn take(store: &Opened, limit: usize) -> anyhow::Result<Vec<Delivery>> {
-    let (mut held, mut extended) = (Vec::<Delivery>::new(), Instant::now());
-    while held.len() < limit {
-        match store.queue.receive(secs(1)).await {
-            Ok(deliveries) if deliveries.is_empty() => return Ok(held),
-            Ok(deliveries) => held.extend(deliveries),
-            Err(fault) => {
-                give_back(&held).await;
-                return Err(fault).with_context(|| format!("cannot read {}", store.address));
-            }
+/// Meets no message twice. On SQS all are held before any is settled. RabbitMQ keeps its order, so there each is
+/// settled at once, until as many have been met as it had.
+async fn go_through(
+    store: &Opened,
+    limit: usize,
+    mut settle: impl AsyncFnMut(&[Delivery]) -> Result<(), Fault>,
+) -> anyhow::Result<()> {
+    let cannot_read = || format!("cannot read {}", store.address);
+    let depth = match store.address {
+        Address::Amqp(_) => Some(store.queue.depth().await.with_context(cannot_read)? as usize),
+        Address::Sqs(_) => None,
+    };
+    let (mut held, mut extended, mut met, mut bytes) = (Vec::<Delivery>::new(), Instant::now(), 0, 0);
+    while depth != Some(met) {
+        if met >= limit || bytes >= MAX_BYTES {
+            let bound = if met >= limit { format!("--limit {limit}") } else { format!("{} MiB", MAX_BYTES >> 20) };
+            say(format_args!("Stopped at {bound}; {} may hold more.", store.address));
+            break;
         }
-        if extended.elapsed() > VISIBILITY / 3 {
+        let deliveries = match store.queue.receive(secs(1)).await {
+            Ok(deliveries) if deliveries.is_empty() => break,
+            Ok(deliveries) => deliveries,
+            Err(fault) => {
+                let _ = give_back(&held).await;
+                return Err(fault).with_context(cannot_read);
+            }
+        };
+        met += deliveries.len();
+        bytes += deliveries.iter().map(|delivery| delivery.letter.body.len()).sum::<usize>();
+        held.extend(deliveries.into_iter().map(|delivery| Delivery { weight: None, ..delivery }));
+        if depth.is_some() {
+            settle(&std::mem::take(&mut held)).await.with_context(cannot_read)?;
+        } else if extended.elapsed() > VISIBILITY / 3 {
             join_all(held.iter().map(|delivery| delivery.receipt.extend())).await;
             extended = Instant::now();
         }
     }
-    give_back(&held.split_off(limit)).await;
-    say(format_args!("Stopped at --limit {limit}; {} may hold more.", store.address));
-    Ok(held)
+    // On SQS, one that cannot be given back reappears by itself.
+    let _ = give_back(&held.split_off(limit.min(held.len()))).await;
+    let _ = settle(&held).await;
+    Ok(())
 }
 
-/// One that cannot be given back reappears by itself.
-async fn give_back(held: &[Delivery]) {
-    join_all(held.iter().map(|delivery| delivery.receipt.release())).await;
+async fn give_back(held: &[Delivery]) -> Result<(), Fault> {
+    join_all(held.iter().map(|delivery| delivery.receipt.release())).await.into_iter().collect()
 }
 
 async fn replay(store: &Opened, target: &Opened, limit: usize) -> anyhow::Result<()> {
-    let held = take(store, limit).await?;
-    let moves = held.iter().map(|Delivery { letter, receipt }| async {
+    let move_one = async |Delivery { letter, receipt, .. }: &Delivery| {
         if let Err(fault) = target.queue.send(letter.body.clone().into(), Duration::ZERO).await {
             return receipt.release().await.and(Err(fault));
         }
         receipt.ack().await
-    });
-    let faults: Vec<Fault> = join_all(moves).await.into_iter().filter_map(Result::err).collect();
+    };
+    let mut results = vec![];
+    let move_all = async |held: &[Delivery]| {
+        results.extend(join_all(held.iter().map(&move_one)).await);
+        Ok(())
+    };
+    go_through(store, limit, move_all).await?;
+    let faults: Vec<&Fault> = results.iter().filter_map(|result| result.as_ref().err()).collect();
     say(format_args!(
         "Moved {} from {} to {}.",
-        count(held.len() - faults.len(), "message"),
+        count(results.len() - faults.len(), "message"),
         store.address,
         target.address
     ));

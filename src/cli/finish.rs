@@ -6,6 +6,7 @@ use super::{
 };
 use crate::{
     queue::schedule,
+    slots::{SLOW_PASS, step_aside_when_slow},
     termination::{
         Claim, Facts, Hint, InstanceId, Order, Outcome, Reason, Step, Task, parse_duration, secs, stays_unseen,
     },
@@ -66,6 +67,7 @@ pub struct Finisher<'a> {
     order: Order,
     end: Instant,
     slots: Semaphore,
+    aside: Semaphore,
     bar: ProgressBar,
     /// What is unfinished, and where it stands.
     open: Mutex<BTreeMap<String, String>>,
@@ -82,6 +84,7 @@ impl<'a> Finisher<'a> {
             order,
             end: Instant::now() + timeout,
             slots: Semaphore::new(CONCURRENCY),
+            aside: Semaphore::new(2 * CONCURRENCY),
             bar,
             open: Mutex::default(),
             cut_short: None,
@@ -141,8 +144,12 @@ impl<'a> Finisher<'a> {
         let mut task = Task::until(hint, self.engine.clock.now(), Timestamp::MAX);
         loop {
             let slot = self.slots.acquire().await;
-            let pass = self.engine.pass(Facts { order: Some(self.order), ..self.engine.locate(task) }).await;
-            drop(slot);
+            let pass = self.engine.pass(Facts { order: Some(self.order), ..self.engine.locate(task) });
+            let pass = step_aside_when_slow(slot, SLOW_PASS, &self.aside, Box::pin(pass)).await;
+            let left = pass.facts.undeletable_pods();
+            if pass.facts.terminate == Some(Ok(())) && !left.is_empty() {
+                self.tell(name, &format!("terminated with pods that admission would not delete: {}", left.join(", ")));
+            }
             let (standing, delay) = match &pass.outcome {
                 Outcome::Done if pass.step == Step::Release => return Some(Ending::Gone),
                 Outcome::Done | Outcome::Again | Outcome::Ignored(_) => return Some(Ending::Elsewhere),

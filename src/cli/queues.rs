@@ -1,16 +1,13 @@
 //! Opens the queues that the settings name, with their defaults.
 
 use crate::{
+    cluster::lease::QueueNames,
     queue::{Address, Amqp, AmqpAddress, Queue, Sqs, Topology},
     settings::{Settings, Usage},
     termination::{Class, Fault},
-    worker::Worker,
 };
 use aws_config::SdkConfig;
 use std::sync::Arc;
-
-/// How many dead letters one command holds at once.
-pub const MAX_LISTED: usize = 2000;
 
 pub struct Opened {
     pub address: Address,
@@ -50,14 +47,26 @@ impl Queues<'_> {
         self.open(address, ".dead", Topology::Store).await
     }
 
-    async fn open(&self, address: Option<Address>, suffix: &str, topology: Topology) -> Opening<Opened> {
-        let Some(mut address) = address else { return Ok(None) };
+    /// As they stand on the Lease.
+    pub fn names(&self) -> Result<QueueNames, Usage> {
+        let work = self.settings.queue.clone().map(|address| self.with_default_name(address, "")).transpose()?;
+        let events = self.settings.events.clone().map(Address::Sqs);
+        Ok(QueueNames { queue: work.map(|work| work.to_string()), events: events.map(|events| events.to_string()) })
+    }
+
+    fn with_default_name(&self, mut address: Address, suffix: &str) -> Result<Address, Usage> {
         if let Address::Amqp(AmqpAddress { queue: queue @ None, .. }) = &mut address {
             *queue = Some(match &self.settings.queue {
                 Some(Address::Amqp(AmqpAddress { queue: Some(work), .. })) => format!("{work}{suffix}"),
                 _ => format!("nodeclaim-reaper.{}{suffix}", self.settings.cluster()?),
             });
         }
+        Ok(address)
+    }
+
+    async fn open(&self, address: Option<Address>, suffix: &str, topology: Topology) -> Opening<Opened> {
+        let Some(address) = address else { return Ok(None) };
+        let address = self.with_default_name(address, suffix)?;
         match self.connect(&address, topology).await {
             Ok((queue, redrive)) => Ok(Some(Opened { address, queue, redrive })),
             Err(fault) => {
@@ -80,10 +89,9 @@ impl Queues<'_> {
             }
             Address::Amqp(AmqpAddress { broker, queue }) => {
                 let (name, is_work) = (queue.as_deref().unwrap_or_default(), topology == Topology::Work);
-                let prefetch = if is_work { Worker::room(self.settings.concurrency) } else { MAX_LISTED };
                 let dead =
                     Address::Amqp(AmqpAddress { broker: broker.clone(), queue: Some(Amqp::dead_letter_name(name)) });
-                Ok((Arc::new(Amqp::open(broker, name, topology, prefetch).await?), is_work.then_some(dead)))
+                Ok((Arc::new(Amqp::open(broker, name, topology).await?), is_work.then_some(dead)))
             }
         }
     }

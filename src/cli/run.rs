@@ -8,16 +8,12 @@ use super::{
 use crate::{
     clock::Clock,
     cloud::{self, Cloud, Sdk},
-    cluster::{
-        Cache,
-        bridge::{Bridge, Publisher},
-        election::Election,
-    },
+    cluster::{Cache, Kube, bridge::Publisher, lease::KubeLease},
     queue::{Memory, Queue, schedule::Outage},
     settings::Settings,
     telemetry::{Dependency, HEALTH, METRICS, http},
     termination::{Fault, Mode, secs},
-    worker::{Engine, Source, Stop, Worker, sweep::sweep_regularly},
+    worker::{Bystander, Election, Engine, Leader, Source, Stop, Worker},
 };
 use anyhow::Context;
 use std::{
@@ -26,11 +22,7 @@ use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
-use tokio::{
-    net::TcpListener,
-    time::{sleep, timeout},
-};
-use tokio_util::sync::CancellationToken;
+use tokio::{net::TcpListener, time::sleep};
 use tracing::{info, warn};
 
 pub const EXAMPLES: &str = "Examples:
@@ -40,11 +32,7 @@ pub const EXAMPLES: &str = "Examples:
   # See what it would do, changing nothing
   nodeclaim-reaper run --cluster-name prod --mode observe";
 
-/// Together, well inside the 20 s that a shutdown may take.
-const FINISH_WITHIN: Duration = secs(12);
-const RETURN_WITHIN: Duration = secs(4);
 const PROBE_EVERY: Duration = secs(5);
-const DEPTH_EVERY: Duration = secs(30);
 
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let mut interrupted = pin!(interruption()?);
@@ -60,11 +48,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         never = async { tokio::join!(services.supervise(), workers.supervise(), pending()).2 } => never,
     };
     info!("stopping");
-    stop.drain.cancel();
-    if timeout(FINISH_WITHIN, workers.finish()).await.is_err() {
-        stop.abandon.cancel();
-        let _ = timeout(RETURN_WITHIN, workers.finish()).await;
-    }
+    stop.carry_out(workers.finish()).await;
     result
 }
 
@@ -79,8 +63,9 @@ async fn start(
     let aws = cloud::load_config().await;
     let policy = settings.policy(region(&aws)?)?;
     let (kube, cache) = (Arc::new(connect(&settings).await?), Arc::new(Cache::default()));
-    let listener =
-        TcpListener::bind(settings.listen).await.with_context(|| format!("cannot listen on {}", settings.listen))?;
+    let listener = TcpListener::bind(&settings.listen[..])
+        .await
+        .with_context(|| format!("cannot listen on {:?}", settings.listen))?;
     info!(version = env!("CARGO_PKG_VERSION"), cluster = %policy.cluster, mode = %policy.mode, region = policy.region, listen = %listener.local_addr()?, "starting");
     [Dependency::Cache, Dependency::Ec2, Dependency::Queue]
         .into_iter()
@@ -96,7 +81,8 @@ async fn start(
         }
         checked => checked?,
     };
-    let (work, sources, outcomes) = open_queues(&Queues { settings: &settings, aws: &aws }).await?;
+    let queues = Queues { settings: &settings, aws: &aws };
+    let (mut work, mut sources, outcomes) = open_queues(&queues).await?;
     let mut engine = Engine::new(
         policy,
         Clock::System,
@@ -107,18 +93,21 @@ async fn start(
     (engine.outcomes, engine.account_confirmed) = (outcomes, confirmed.into());
     let engine = Arc::new(engine);
 
-    let publisher = Publisher { engine: engine.clone(), queue: work.clone() };
-    let leader = Leader {
-        bridge: Bridge::new(publisher.clone(), settings.resync_interval),
-        publisher,
-        sweep_interval: settings.sweep_interval,
-        dead_letters: sources.iter().find_map(|source| source.dead_letters.clone()),
-    };
+    let dead_letters = sources.iter().find_map(|source| Some(("dead_letter", source.dead_letters.clone()?)));
+    let gauged = [("work", work.clone())].into_iter().chain(dead_letters).collect();
     // Holding a Lease is a write, so in `observe` every replica is its own bridge.
-    let election = (settings.mode != Mode::Observe)
-        .then(|| Election::new(kube.clone(), settings.lease_namespace.as_deref(), &settings.lease_name));
+    let election = if settings.mode == Mode::Observe {
+        keep_off_shared_queues(&mut work, &mut sources, &queues, &kube)?;
+        None
+    } else {
+        let lease = KubeLease::new(kube.clone(), settings.lease_namespace.as_deref(), &settings.lease_name);
+        Some(Election::new(Arc::new(lease), engine.clone(), replica_name(), queues.names()?))
+    };
+    let publisher = Publisher::new(engine.clone(), work.clone());
+    let leader = Leader::new(publisher, settings.resync_interval, settings.sweep_interval, gauged);
     workers.spawn("bridge", leader.run(election, stop.drain.clone()));
-    let worker = Worker::new(engine.clone(), work, settings.concurrency, stop.clone());
+    let longest_chain = settings.resync_interval.max(settings.sweep_interval).max(engine.policy.orphan_min_age);
+    let worker = Worker::new(engine.clone(), work, settings.concurrency, longest_chain, stop.clone());
     for source in sources {
         workers.spawn("worker", worker.clone().consume(source));
     }
@@ -142,7 +131,32 @@ async fn start(
     })
 }
 
+fn replica_name() -> String {
+    let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "replica".into());
+    format!("{host}_{}_{:08x}", std::process::id(), fastrand::u32(..))
+}
+
 type Shared = Arc<dyn Queue>;
+
+/// `observe` keeps its own messages in memory, and reads the other queues only while no acting fleet does.
+fn keep_off_shared_queues(
+    work: &mut Shared,
+    sources: &mut Vec<Source>,
+    queues: &Queues,
+    kube: &Arc<Kube>,
+) -> anyhow::Result<()> {
+    let (names, lease_name) = (queues.names()?, &queues.settings.lease_name);
+    let work_is_shared = queues.settings.queue.is_some();
+    for source in sources.iter_mut().filter(|source| work_is_shared || !Arc::ptr_eq(&source.queue, work)) {
+        source.queue = Arc::new(Bystander::new(source.queue.clone(), kube.clone(), lease_name.clone(), names.clone()));
+    }
+    if work_is_shared {
+        *work = Arc::new(Memory::default());
+        let dead_letters = sources.iter().find_map(|source| source.dead_letters.clone());
+        sources.push(Source { queue: work.clone(), dead_letters, dependency: None });
+    }
+    Ok(())
+}
 
 /// Waits out an outage. A queue that does not exist or refuses us is a configuration error.
 async fn open_queues(queues: &Queues<'_>) -> anyhow::Result<(Shared, Vec<Source>, Option<Shared>)> {
@@ -152,8 +166,11 @@ async fn open_queues(queues: &Queues<'_>) -> anyhow::Result<(Shared, Vec<Source>
         let work: Shared = work.map_or_else(|| Arc::new(Memory::default()) as Shared, |opened| opened.queue);
         let events = events.map(|opened| (opened.queue, Dependency::Events));
         let sources = [(work.clone(), Dependency::Queue)].into_iter().chain(events);
-        let sources =
-            sources.map(|(queue, dependency)| Source { queue, dead_letters: dead_letters.clone(), dependency });
+        let sources = sources.map(|(queue, dependency)| Source {
+            queue,
+            dead_letters: dead_letters.clone(),
+            dependency: Some(dependency),
+        });
         anyhow::Ok((work.clone(), sources.collect(), queues.outcomes().await?.map(|opened| opened.queue)))
     };
     let mut outage = Outage::default();
@@ -173,69 +190,5 @@ async fn probe_ec2(engine: Arc<Engine>) {
             let _ = engine.cloud.probe().await;
         }
         sleep(PROBE_EVERY).await;
-    }
-}
-
-/// What one replica does for the whole fleet.
-struct Leader {
-    bridge: Bridge,
-    publisher: Publisher,
-    sweep_interval: Duration,
-    dead_letters: Option<Shared>,
-}
-
-impl Leader {
-    async fn run(mut self, mut election: Option<Election>, stop: CancellationToken) {
-        stop.run_until_cancelled(self.campaign(election.as_mut())).await;
-        if let Some(election) = election
-            && let Ok(Err(fault)) = timeout(RETURN_WITHIN, election.resign()).await
-        {
-            warn!(%fault, "cannot hand the Lease over; it will expire");
-        }
-    }
-
-    async fn campaign(&mut self, election: Option<&mut Election>) {
-        let cache = self.publisher.engine.cache.clone();
-        let Some(election) = election else {
-            cache.until_current().await;
-            return self.lead(false).await;
-        };
-        loop {
-            let after_crash = tokio::select! {
-                after_crash = async { cache.until_current().await; election.win().await } => after_crash,
-                () = self.bridge.stand_by() => return,
-            };
-            tokio::select! {
-                () = self.lead(after_crash) => return,
-                () = election.hold() => warn!("no longer leading the bridge"),
-            }
-            // The next leader exports these, and a sum over replicas must not count them twice.
-            [&METRICS.leader, &METRICS.orphans, &METRICS.oldest_orphan].iter().for_each(|gauge| gauge.set(0));
-            ["work", "dead_letter"].iter().for_each(|queue| METRICS.depth.with_label_values(&[queue]).set(0));
-        }
-    }
-
-    async fn lead(&mut self, after_crash: bool) {
-        info!("leading the bridge");
-        METRICS.leader.set(1);
-        let export_depths = async {
-            loop {
-                for (name, queue) in
-                    [("work", Some(&self.publisher.queue)), ("dead_letter", self.dead_letters.as_ref())]
-                {
-                    if let Some(queue) = queue
-                        && let Ok(depth) = queue.depth().await
-                    {
-                        METRICS.depth.with_label_values(&[name]).set(depth as i64);
-                    }
-                }
-                sleep(DEPTH_EVERY).await;
-            }
-        };
-        tokio::select! {
-            () = self.bridge.lead(after_crash) => {}
-            () = sweep_regularly(&self.publisher, self.sweep_interval) => {}
-            never = export_depths => never,
-        }
     }
 }

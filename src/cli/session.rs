@@ -80,9 +80,10 @@ impl Session {
             client.load(&cache).await.with_context(|| format!("cannot read the cluster at {}", client.server))?;
             kube = Some(Arc::new(client));
         }
-        if let Some(kube) = kube.clone().filter(|_| purpose != Purpose::Read) {
-            let cache = cache.clone();
-            tokio::spawn(async move { kube.watch(&cache).await });
+        match (kube.clone(), cache.clone()) {
+            (None, cache) => cache.freeze(),
+            (Some(_), _) if purpose == Purpose::Read => {}
+            (Some(kube), cache) => drop(tokio::spawn(async move { kube.watch(&cache).await })),
         }
         let api = kube.clone().map_or(Arc::new(NoCluster) as Arc<dyn Api>, |kube| kube);
         let mut engine =

@@ -110,7 +110,7 @@ async fn tell(engine: &Engine, subject: Subject) -> Story {
     story.node = facts.node.as_ref().or(subject.node.as_ref()).map(|node| node.meta.name.clone());
     story.instance_state = facts.sighting.as_ref().map(|(sighting, _)| match sighting {
         Sighting::Seen(instance) => instance.state.to_string(),
-        Sighting::NotFound | Sighting::Omitted => "not-found".into(),
+        Sighting::NotFound => "not-found".into(),
     });
     story.error = facts.failure.as_ref().map(ToString::to_string);
     story.describe(engine, subject.claim.as_deref(), &facts);
@@ -140,6 +140,7 @@ impl Story {
             Reason::TerminateIneffective,
             Reason::TerminationProtection,
             Reason::Stalled,
+            Reason::ZonalShift,
         ];
         let recorded = claim
             .conditions
@@ -197,7 +198,8 @@ impl Story {
                 Reason::TerminationProtection
                 | Reason::InstanceNotVisible
                 | Reason::TerminateIneffective
-                | Reason::Stalled,
+                | Reason::Stalled
+                | Reason::ZonalShift,
             )
             | None => Some(terminate),
         };

@@ -100,7 +100,11 @@ pub async fn run(settings: Settings, args: Args) -> anyhow::Result<()> {
     }
     session.confirm(&format!("This drains and terminates {}.", count(rows.len(), "orphan")), args.attended.yes).await?;
     let deadline = args.deadline.map(|deadline| engine.clock.now().plus(deadline));
-    let mut finisher = Finisher::new(engine, Order { cause: Cause::Operator, deadline }, args.attended.timeout);
+    let mut finisher = Finisher::new(
+        engine,
+        Order { cause: Cause::Operator, deadline, overrides_admission: false },
+        args.attended.timeout,
+    );
     finisher.run(&rows.into_iter().map(|row| Job::Orphan(row.instance_id)).collect::<Vec<_>>()).await?;
     finisher.conclude()
 }

@@ -3,11 +3,12 @@
 use super::{
     finish::{Attended, Finisher, Job},
     output::{Output, cell, count, say, table},
-    session::{Purpose, Session},
+    session::{Purpose, Session, connect},
     sweep::Row,
 };
 use crate::{
-    cluster::{Api, Kube},
+    cloud::Urgency,
+    cluster::{Api, Kube, Selection},
     settings::{Settings, Usage},
     termination::{Cause, Claim, Instance, Order, State, TimeExt, parse_duration},
     text::printable,
@@ -32,6 +33,9 @@ pub struct Args {
     /// Go by tags alone and drain nothing, for when the API server is gone. Requires --account-id
     #[arg(long)]
     no_cluster: bool,
+    /// With --no-cluster, go on although the kubeconfig's cluster has a live Karpenter with claims on these instances
+    #[arg(long, requires = "no_cluster")]
+    even_if_live: bool,
     /// The time from now after which budgets and do-not-disrupt no longer hold a Node
     #[arg(long, visible_alias = "drain-deadline", value_name = "DURATION", value_parser = parse_duration, default_value = "5m")]
     deadline: Duration,
@@ -56,7 +60,10 @@ impl Remains {
 
     /// An instance that a claim stands for is left to that claim.
     fn jobs(&self) -> Vec<Job> {
-        let orphans = self.instances.iter().filter(|instance| !instance.is_claimed(&self.claims));
+        let orphans = self
+            .instances
+            .iter()
+            .filter(|instance| !instance.is_claimed(&self.claims) && !instance.may_be_launching_for(&self.claims));
         let claims = self.claims.iter().filter(|claim| claim.is_ec2).cloned().map(Job::Claim);
         claims.chain(orphans.map(|instance| Job::Orphan(instance.id.clone()))).collect()
     }
@@ -85,20 +92,8 @@ pub async fn run(settings: Settings, args: Args) -> anyhow::Result<()> {
     }
     let session = Session::open(&settings, Purpose::Teardown { cluster: !args.no_cluster }).await?;
     let engine = &session.engine;
-    let lease = engine
-        .api
-        .freshest_lease(&settings.karpenter_lease)
-        .await
-        .context("cannot tell whether Karpenter is running")?;
-    if let Some(lease) = lease.filter(|lease| lease.is_fresh(engine.clock.now())) {
-        bail!(
-            "Karpenter is running and would launch replacements. Uninstall it or scale it to zero first; \
-             if you just have, its Lease expires at {}",
-            lease.at.plus(lease.lasts).whole()
-        );
-    }
-
     let mut remains = Remains::find(engine).await?;
+    refuse_beside_karpenter(engine, &remains, &settings, &args).await?;
     let identity = engine.identity().await.context("cannot confirm whose instances these are")?;
     if identity.mismatch().is_some() || !remains.instances.is_empty() && !identity.is_confirmed() {
         bail!("nothing was changed: {}", identity.doubt(&engine.policy));
@@ -113,9 +108,17 @@ pub async fn run(settings: Settings, args: Args) -> anyhow::Result<()> {
             count(remains.instances.len(), "instance")
         );
         session.confirm(&intent, args.attended.yes).await?;
+        if !args.attended.yes {
+            // The question may have waited for hours.
+            refuse_beside_karpenter(engine, &remains, &settings, &args).await?;
+        }
     }
 
-    let order = Order { cause: Cause::Teardown, deadline: Some(engine.clock.now().plus(args.deadline)) };
+    let order = Order {
+        cause: Cause::Teardown,
+        deadline: Some(engine.clock.now().plus(args.deadline)),
+        overrides_admission: true,
+    };
     let mut finisher = Finisher::new(engine, order, args.attended.timeout);
     let (mut tried, mut seen) = (BTreeSet::new(), BTreeSet::new());
     // Each round can uncover more, such as the instance of a claim that never recorded it.
@@ -151,6 +154,57 @@ pub async fn run(settings: Settings, args: Args) -> anyhow::Result<()> {
     })
 }
 
+async fn refuse_beside_karpenter(
+    engine: &Engine,
+    remains: &Remains,
+    settings: &Settings,
+    args: &Args,
+) -> anyhow::Result<()> {
+    if args.no_cluster {
+        return if args.even_if_live { Ok(()) } else { refuse_a_live_cluster(engine, remains, settings).await };
+    }
+    let lease = engine
+        .api
+        .freshest_lease(&settings.karpenter_lease)
+        .await
+        .context("cannot tell whether Karpenter is running")?;
+    if let Some(lease) = lease.filter(|lease| lease.is_fresh(engine.clock.now())) {
+        bail!(
+            "Karpenter is running and would launch replacements. Uninstall it or scale it to zero first; \
+             if you just have, its Lease expires at {}",
+            lease.at.plus(lease.lasts).whole()
+        );
+    }
+    Ok(())
+}
+
+/// `--no-cluster` drains nothing, so it must not be aimed at a cluster that is at work.
+async fn refuse_a_live_cluster(engine: &Engine, remains: &Remains, settings: &Settings) -> anyhow::Result<()> {
+    let Ok(kube) = connect(settings).await else { return Ok(()) };
+    let claims: Vec<_> = match kube.claims().await {
+        Ok(claims) => claims.into_iter().map(Arc::new).collect(),
+        Err(fault) => {
+            say(format_args!("The kubeconfig's cluster at {} shows no claims: {fault}", kube.server));
+            return Ok(());
+        }
+    };
+    let claimed = remains.instances.iter().filter(|instance| instance.is_claimed(&claims)).count();
+    if claimed == 0 {
+        return Ok(());
+    }
+    let karpenter = match kube.freshest_lease(&settings.karpenter_lease).await {
+        Ok(lease) if lease.is_some_and(|lease| lease.is_fresh(engine.clock.now())) => "is running".into(),
+        Ok(_) => return Ok(()),
+        Err(fault) => format!("may be running ({fault})"),
+    };
+    bail!(
+        "nothing was changed: the cluster at {} is reachable and has claims on {}, and its Karpenter {karpenter}. \
+         Stop Karpenter and leave out --no-cluster, or pass --even-if-live to end them undrained",
+        kube.server,
+        count(claimed, "instance")
+    )
+}
+
 async fn name_leftovers(remains: &Remains, finisher: &Finisher<'_>, engine: &Engine) {
     for claim in remains.claims.iter().filter(|claim| claim.is_ec2) {
         let why = format!("still exists, with finalizers [{}]", claim.meta.finalizers.join(", "));
@@ -160,9 +214,9 @@ async fn name_leftovers(remains: &Remains, finisher: &Finisher<'_>, engine: &Eng
         remains.claims.iter().filter(|claim| claim.is_ec2).filter_map(|claim| claim.instance()).collect();
     for instance in remains.instances.iter().filter(|instance| !own_claims.contains(&&instance.id)) {
         // The list may lag behind an instance that was seen terminated.
-        let sighting = engine.cloud.sight(&instance.id).await;
+        let sighting = engine.cloud.sight(&instance.id, None, Urgency::Prompt).await;
         if !sighting
-            .is_ok_and(|sighting| sighting.instance().is_some_and(|instance| instance.state == State::Terminated))
+            .is_ok_and(|(sighting, _)| sighting.instance().is_some_and(|instance| instance.state == State::Terminated))
         {
             finisher.leave(Job::Orphan(instance.id.clone()).name(), &format!("still {}", instance.state));
         }
@@ -173,7 +227,7 @@ async fn name_leftovers(remains: &Remains, finisher: &Finisher<'_>, engine: &Eng
 async fn mention_others(kube: &Kube) {
     let mut names = vec![];
     for (kind, path) in OTHER_OBJECTS {
-        let objects: Vec<Value> = kube.list("list", path, None).await.unwrap_or_default();
+        let objects: Vec<Value> = kube.list("list", path, Selection::All).await.unwrap_or_default();
         names.extend(
             objects
                 .iter()

@@ -50,8 +50,11 @@ pub async fn run(settings: Settings, args: Args) -> anyhow::Result<()> {
         .confirm(&format!("This drains and terminates {}.{}", job.name(), force.unwrap_or_default()), args.attended.yes)
         .await?;
     let deadline = args.deadline.map(|deadline| session.engine.clock.now().plus(deadline));
-    let mut finisher =
-        Finisher::new(&session.engine, Order { cause: Cause::Operator, deadline }, args.attended.timeout);
+    let mut finisher = Finisher::new(
+        &session.engine,
+        Order { cause: Cause::Operator, deadline, overrides_admission: true },
+        args.attended.timeout,
+    );
     finisher.run(&[job]).await?;
     finisher.conclude()
 }

@@ -13,6 +13,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 /// Calls bunch up on their way to EC2, so refilling exactly as fast as it does would be throttled.
 const MARGIN: f64 = 0.95;
+/// The part of a bucket that instances in trouble may use. The rest is there at once for the others.
+const SPARE: f64 = 0.85;
 const FIRST_BRAKE: Duration = Duration::from_millis(500);
 const LONGEST_BRAKE: Duration = secs(20);
 
@@ -27,38 +29,55 @@ impl Clock for Elapsed {
     }
 }
 
+/// The lock is fair, so tokens go to callers in the order in which they asked.
+struct Bucket(tokio::sync::Mutex<RateLimiter<NotKeyed, InMemoryState, Elapsed, NoOpMiddleware<Duration>>>);
+
+impl Bucket {
+    fn new(size: f64, per_second: f64) -> Self {
+        let quota = Quota::with_period(Duration::from_secs_f64(1.0 / (per_second * MARGIN)))
+            .unwrap_or(Quota::per_second(NonZeroU32::MAX))
+            .allow_burst(NonZeroU32::new(size as u32).unwrap_or(NonZeroU32::MIN));
+        Self(RateLimiter::direct_with_clock(quota, Elapsed(Instant::now())).into())
+    }
+
+    async fn take(&self, not_before: impl Fn() -> Option<Instant>) {
+        let bucket = self.0.lock().await;
+        loop {
+            if let Some(start) = not_before().filter(|start| *start > Instant::now()) {
+                sleep_until(start).await;
+            } else if let Err(empty) = bucket.check() {
+                sleep(empty.wait_time_from(bucket.clock().now())).await;
+            } else {
+                return;
+            }
+        }
+    }
+}
+
 pub struct Limiter {
-    bucket: RateLimiter<NotKeyed, InMemoryState, Elapsed, NoOpMiddleware<Duration>>,
+    all: Bucket,
+    spare: Bucket,
     /// The pause that follows each call, and when the current one ends.
     brake: Mutex<(Duration, Instant)>,
 }
 
 impl Limiter {
     pub fn new(size: f64, per_second: f64) -> Self {
-        let quota = Quota::with_period(Duration::from_secs_f64(1.0 / (per_second * MARGIN)))
-            .unwrap_or(Quota::per_second(NonZeroU32::MAX))
-            .allow_burst(NonZeroU32::new(size as u32).unwrap_or(NonZeroU32::MIN));
-        let now = Instant::now();
-        Self { bucket: RateLimiter::direct_with_clock(quota, Elapsed(now)), brake: Mutex::new((Duration::ZERO, now)) }
-    }
-
-    pub async fn take(&self) {
-        loop {
-            let braked_until = self.brake.lock().1;
-            if braked_until > Instant::now() {
-                sleep_until(braked_until).await;
-            } else if let Err(empty) = self.bucket.check() {
-                sleep(empty.wait_time_from(self.bucket.clock().now())).await;
-            } else {
-                return;
-            }
+        Self {
+            all: Bucket::new(size, per_second),
+            spare: Bucket::new(size * SPARE, per_second * SPARE),
+            brake: Mutex::new((Duration::ZERO, Instant::now())),
         }
     }
 
-    /// Waits for one token, and takes as many more as are there.
-    pub async fn take_up_to(&self, wanted: usize) -> usize {
+    pub async fn take(&self) {
+        self.all.take(|| Some(self.brake.lock().1)).await;
+    }
+
+    /// For a call about instances in trouble.
+    pub async fn take_spare(&self) {
+        self.spare.take(|| None).await;
         self.take().await;
-        1 + (1..wanted).take_while(|_| self.bucket.check().is_ok()).count()
     }
 
     /// A throttle doubles the pause between calls, and a success halves it.

@@ -3,17 +3,26 @@
 use super::{Ec2, Query};
 use crate::{
     classify,
-    termination::{Fault, Instance, InstanceId, NODEPOOL, State, secs},
+    termination::{Fault, Instance, InstanceId, NODEPOOL, Protection, State, secs},
 };
 use async_trait::async_trait;
 use aws_config::{SdkConfig, retry::RetryConfig, timeout::TimeoutConfig};
 use aws_sdk_ec2::{
     Client,
-    error::ProvideErrorMetadata,
+    config::{
+        ConfigBag, Intercept, RuntimeComponents,
+        interceptors::{AfterDeserializationInterceptorContextRef, BeforeTransmitInterceptorContextRef},
+    },
+    error::{BoxError, ProvideErrorMetadata},
     primitives::DateTime,
     types::{self, Filter, InstanceAttributeName},
 };
 use jiff::Timestamp;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
+use tokio::time::Instant;
 
 /// Small pages bound the memory that the SDK's large instance type takes.
 const PAGE_SIZE: i32 = 500;
@@ -30,11 +39,57 @@ pub async fn caller_account(aws: &SdkConfig) -> Result<String, Fault> {
     identity.account().map(crate::text::printable).ok_or_else(|| Fault::unavailable("STS did not name the account"))
 }
 
+/// The SDK reads XML that stops short as an answer with nothing in it, which would make live instances look absent.
+#[derive(Debug)]
+struct WholeAnswer;
+
+impl Intercept for WholeAnswer {
+    fn name(&self) -> &'static str {
+        "WholeAnswer"
+    }
+
+    fn read_after_deserialization(
+        &self,
+        context: &AfterDeserializationInterceptorContextRef<'_>,
+        _: &RuntimeComponents,
+        _: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        let body = context.response().body().bytes().unwrap_or_default().trim_ascii_end();
+        let last_tag = body.rsplit(|byte| *byte == b'<').next().unwrap_or_default();
+        let is_whole = last_tag.starts_with(b"/") && last_tag.ends_with(b"Response>");
+        if is_whole || !context.response().status().is_success() { Ok(()) } else { Err("the XML stops short".into()) }
+    }
+}
+
+/// Stops a request that has been held up inside the SDK, as renewing credentials does.
+#[derive(Clone, Debug)]
+struct SendBy {
+    deadline: Instant,
+    missed: Arc<AtomicBool>,
+}
+
+impl Intercept for SendBy {
+    fn name(&self) -> &'static str {
+        "SendBy"
+    }
+
+    fn read_before_transmit(
+        &self,
+        _: &BeforeTransmitInterceptorContextRef<'_>,
+        _: &RuntimeComponents,
+        _: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        let missed = Instant::now() > self.deadline;
+        self.missed.store(missed, Relaxed);
+        if missed { Err(Fault::stale().into()) } else { Ok(()) }
+    }
+}
+
 pub struct Sdk(Client);
 
 impl Sdk {
     pub fn new(aws: &SdkConfig) -> Self {
-        Self(Client::new(aws))
+        Self(Client::from_conf(aws_sdk_ec2::config::Builder::from(aws).interceptor(WholeAnswer).build()))
     }
 
     /// Asks whether the call would be allowed. EC2 says yes with an error.
@@ -87,26 +142,39 @@ impl Ec2 for Sdk {
                 .max_results(PAGE_SIZE),
         };
         let page = request.send().await.map_err(|error| classify::aws("ec2:DescribeInstances", &error))?;
-        let instances = page.reservations().iter().flat_map(|reservation| reservation.instances()).map(convert);
+        let reservations = page
+            .reservations
+            .as_deref()
+            .ok_or_else(|| Fault::unavailable("ec2:DescribeInstances answered with no list"))?;
+        let instances = reservations.iter().flat_map(|reservation| reservation.instances()).map(convert);
         Ok((instances.collect::<Result<_, _>>()?, page.next_token))
     }
 
-    async fn terminate(&self, ids: &[InstanceId], skip_os_shutdown: bool) -> Result<(), Fault> {
+    async fn terminate(&self, ids: &[InstanceId], skip_os_shutdown: bool, send_by: Instant) -> Result<(), Fault> {
         let request = self
             .0
             .terminate_instances()
             .set_instance_ids(strings(ids))
             .set_skip_os_shutdown(skip_os_shutdown.then_some(true));
-        request.send().await.map(drop).map_err(|error| classify::aws("ec2:TerminateInstances", &error))
+        let send_by = SendBy { deadline: send_by, missed: Arc::default() };
+        match request.customize().interceptor(send_by.clone()).send().await {
+            Ok(_) => Ok(()),
+            Err(_) if send_by.missed.load(Relaxed) => Err(Fault::stale()),
+            Err(error) => Err(classify::aws("ec2:TerminateInstances", &error)),
+        }
     }
 
-    async fn is_protected(&self, id: &InstanceId) -> Result<bool, Fault> {
-        let request = self
-            .0
-            .describe_instance_attribute()
-            .instance_id(id.as_str())
-            .attribute(InstanceAttributeName::DisableApiTermination);
+    async fn has(&self, id: &InstanceId, protection: Protection) -> Result<bool, Fault> {
+        let attribute = match protection {
+            Protection::Termination => InstanceAttributeName::DisableApiTermination,
+            Protection::Stop => InstanceAttributeName::DisableApiStop,
+        };
+        let request = self.0.describe_instance_attribute().instance_id(id.as_str()).attribute(attribute);
         let answer = request.send().await.map_err(|error| classify::aws("ec2:DescribeInstanceAttribute", &error))?;
-        Ok(answer.disable_api_termination().and_then(|attribute| attribute.value()).unwrap_or(false))
+        let value = match protection {
+            Protection::Termination => answer.disable_api_termination(),
+            Protection::Stop => answer.disable_api_stop(),
+        };
+        Ok(value.and_then(|attribute| attribute.value()).unwrap_or(false))
     }
 }

@@ -7,21 +7,26 @@ use super::{Cache, Change};
 use crate::{
     event,
     queue::{Queue, send_patiently},
+    telemetry::{METRICS, metrics::Dropped},
     termination::{Claim, Hint, Node, Record, Task, TimeExt, maintenance_due, secs},
     worker::Engine,
 };
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 use tokio::{
     sync::mpsc::Receiver,
-    time::{Instant, sleep_until, timeout},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 use tracing::{debug, error, info};
 
 const PARALLEL_SENDS: usize = 160;
-/// A follower remembers vanished claims for this long, which covers the time it takes to replace a dead leader.
-const HANDOVER: Duration = secs(20);
+/// A send that takes this long counts as failing, and goes on counting for a while after it has ended.
+const SLOW_SEND: Duration = secs(5);
+const FAILING_FOR: Duration = secs(15);
+/// A follower remembers what has vanished for this long, which covers replacing a leader that is dead or in trouble.
+const HANDOVER: Duration = secs(40);
 const HANDOVER_BACKLOG: usize = 2000;
 
 pub struct Bridge {
@@ -34,20 +39,59 @@ pub struct Bridge {
 #[derive(Clone)]
 pub struct Publisher {
     pub engine: Arc<Engine>,
-    pub queue: Arc<dyn Queue>,
+    queue: Arc<dyn Queue>,
+    failed_at: Arc<Mutex<Option<Instant>>>,
+}
+
+/// Counts the tasks that are left when a publish ends, however it ends.
+struct Unsent(usize);
+
+impl Drop for Unsent {
+    fn drop(&mut self) {
+        METRICS.count_dropped(Dropped::Unsent, self.0);
+    }
 }
 
 impl Publisher {
-    /// Waits out an outage of the queue, but not beyond a task's expiry.
+    pub fn new(engine: Arc<Engine>, queue: Arc<dyn Queue>) -> Self {
+        Self { engine, queue, failed_at: Arc::default() }
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.failed_at.lock().is_some_and(|at| at.elapsed() < FAILING_FOR)
+    }
+
     pub async fn publish(&self, tasks: Vec<Task>) {
-        let send = |task: Task| async move {
-            let letter = event::encode(&task, &self.engine.policy.cluster).into();
-            let patience = task.expires.after(self.engine.clock.now()).max(secs(5));
-            if let Ok(Err(fault)) = timeout(patience, send_patiently(&*self.queue, &letter, Duration::ZERO)).await {
-                error!(%fault, "the queue refused a message");
+        let mut unsent = Unsent(tasks.len());
+        let mut sends = stream::iter(tasks).map(|task| self.send(task)).buffer_unordered(PARALLEL_SENDS);
+        while let Some(sent) = sends.next().await {
+            unsent.0 -= usize::from(sent);
+        }
+    }
+
+    /// Waits out an outage of the queue, but not beyond the task's expiry.
+    async fn send(&self, task: Task) -> bool {
+        let letter = event::encode(&task, &self.engine.policy.cluster).into();
+        let patience = task.expires.after(self.engine.clock.now()).max(SLOW_SEND);
+        let note_failure = || *self.failed_at.lock() = Some(Instant::now());
+        let while_slow = async {
+            loop {
+                sleep(SLOW_SEND).await;
+                note_failure();
             }
         };
-        stream::iter(tasks).for_each_concurrent(PARALLEL_SENDS, send).await;
+        let result = tokio::select! {
+            biased;
+            result = timeout(patience, send_patiently(&*self.queue, &letter, Duration::ZERO)) => result,
+            never = while_slow => never,
+        };
+        match result {
+            Ok(Ok(())) => return true,
+            Ok(Err(fault)) => error!(%fault, "the queue refused a message"),
+            Err(_) => {}
+        }
+        note_failure();
+        false
     }
 }
 
@@ -65,25 +109,31 @@ impl Bridge {
 
     fn remember(&mut self, change: &Change) {
         let now = self.publisher.engine.clock.now();
-        self.missed.extend(self.task_for(change, now, now).filter(|task| matches!(task.hint, Hint::Follow { .. })));
-        while self.missed.len() > HANDOVER_BACKLOG
-            || self.missed.front().is_some_and(|task| now.after(task.since) > HANDOVER)
-        {
+        // No resync finds an object that has gone.
+        if let Change::Claim(_, None) | Change::Node(_, None) = change {
+            self.missed.extend(self.task_for(change, now, now.plus(self.resync_interval)));
+        }
+        while self.missed.front().is_some_and(|task| now.after(task.since) > HANDOVER) {
             self.missed.pop_front();
+        }
+        if self.missed.len() > HANDOVER_BACKLOG {
+            self.missed.pop_front();
+            METRICS.count_dropped(Dropped::Handover, 1);
         }
     }
 
-    /// Never returns. `after_crash` says that the last leader may have missed something.
-    pub async fn lead(&mut self, after_crash: bool) {
+    /// Never returns. `gap` is how far back the last leader may have missed something.
+    pub async fn lead(&mut self, gap: Duration) {
         let engine = self.publisher.engine.clone();
         while let Ok(change) = self.changes.try_recv() {
             self.remember(&change);
         }
-        let recent = if after_crash { HANDOVER } else { secs(3) };
+        let recent = gap.min(HANDOVER);
         let mut tasks: Vec<_> =
             self.missed.drain(..).filter(|task| engine.clock.now().after(task.since) <= recent).collect();
         let mut first = true;
         loop {
+            engine.cache.take_overflow();
             let (now, next) = (engine.clock.now(), Instant::now() + self.resync_interval);
             let expires = now.plus(self.resync_interval);
             let hints = resync(&engine, expires);
@@ -96,6 +146,9 @@ impl Bridge {
             let mut changes = vec![];
             loop {
                 self.publisher.publish(std::mem::take(&mut tasks)).await;
+                if self.changes.is_empty() && engine.cache.take_overflow() {
+                    break;
+                }
                 tokio::select! {
                     biased;
                     () = sleep_until(next) => break,
@@ -122,10 +175,10 @@ impl Bridge {
                 old.as_deref().is_none_or(|old| !old.is_terminating() || sooner(old)).then(|| Hint::claim(new))
             }
             Change::Claim(_, Some(new)) => is_due(engine, new, expires).then(|| Hint::claim(new)),
-            Change::Node(_, Some(node)) if node.meta.deleted.is_some() => {
-                node_hint(&engine.cache, node, node.meta.is_held())
+            Change::Node(_, Some(node)) if node.meta.deleted.is_some() => node_hint(&engine.cache, node),
+            Change::Node(Some(node), None) if node.meta.deleted.is_none() => {
+                has_live_claim(&engine.cache, node)?.then(|| Hint::node(node))
             }
-            Change::Node(Some(node), None) if node.meta.deleted.is_none() => node_hint(&engine.cache, node, false),
             Change::Claim(..) | Change::Node(..) => None,
         };
         hint.map(|hint| Task::until(hint, now, expires))
@@ -136,18 +189,25 @@ fn is_due(engine: &Engine, claim: &Claim, by: Timestamp) -> bool {
     claim.is_ec2 && maintenance_due(claim, &engine.policy).is_some_and(|due| due < by)
 }
 
-/// A Node gets a chain only where no claim's chain covers it.
-fn node_hint(cache: &Cache, node: &Node, held: bool) -> Option<Hint> {
+/// `None` where the Node has no claim at all.
+fn has_live_claim(cache: &Cache, node: &Node) -> Option<bool> {
     let claims = cache.claims.keyed(node.instance()?.as_str());
-    claims.first().map_or(held, |claim| claim.is_ec2 && !claim.is_terminating()).then(|| Hint::node(node))
+    claims.first().map(|claim| claim.is_ec2 && !claim.is_terminating())
+}
+
+/// A Node gets a chain only where no claim's chain covers it.
+fn node_hint(cache: &Cache, node: &Node) -> Option<Hint> {
+    node.instance()?;
+    let needs_one = match has_live_claim(cache, node) {
+        Some(live) => live && node.meta.deleted.is_some(),
+        None => node.is_terminating() || node.is_being_ended_by_us(),
+    };
+    needs_one.then(|| Hint::node(node))
 }
 
 fn resync(engine: &Engine, next: Timestamp) -> Vec<Hint> {
     let (claims, nodes) = (engine.cache.claims.all(), engine.cache.nodes.all());
     let claims = claims.iter().filter(|claim| claim.is_terminating() || is_due(engine, claim, next));
-    let nodes = nodes.iter().filter(|node| node.meta.deleted.is_some());
-    claims
-        .map(|claim| Hint::claim(claim))
-        .chain(nodes.filter_map(|node| node_hint(&engine.cache, node, node.meta.is_held())))
-        .collect()
+    let nodes = nodes.iter().filter(|node| node.meta.deleted.is_some() || node.is_being_ended_by_us());
+    claims.map(|claim| Hint::claim(claim)).chain(nodes.filter_map(|node| node_hint(&engine.cache, node))).collect()
 }

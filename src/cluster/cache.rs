@@ -1,8 +1,10 @@
 //! Claims, Nodes and VolumeAttachments as the watches last showed them. It may lag, and decisions allow for that.
 
+use super::freshness::Freshness;
 use crate::{
     recent::Recent,
-    termination::{Attachment, Claim, InstanceId, Meta, Node, Note, Uid},
+    telemetry::{METRICS, metrics::Dropped},
+    termination::{Attachment, Claim, Fault, InstanceId, Meta, Node, Note, Uid, mins, secs},
 };
 use parking_lot::{Mutex, RwLock};
 use std::{
@@ -12,9 +14,13 @@ use std::{
         atomic::{AtomicBool, Ordering::Relaxed},
     },
 };
-use tokio::sync::mpsc;
+use tokio::{
+    sync::mpsc,
+    time::{Instant, timeout},
+};
 
 const CHANGE_BACKLOG: usize = 20_000;
+const CATCH_UP_TIMEOUT: std::time::Duration = secs(20);
 
 /// What the bridge hears of. `None` is an object that did not, or does not, exist.
 pub enum Change {
@@ -97,15 +103,16 @@ type Index = BTreeSet<(String, String)>;
 pub struct Store<T> {
     objects: RwLock<(BTreeMap<String, Entry<T>>, Index)>,
     current: AtomicBool,
+    pub freshness: Freshness,
 }
 
 impl<T> Default for Store<T> {
     fn default() -> Self {
-        Self { objects: RwLock::default(), current: false.into() }
+        Self { objects: RwLock::default(), current: false.into(), freshness: Freshness::default() }
     }
 }
 
-fn is_newer<T: Cached>(this: &T, than: &T) -> bool {
+pub fn is_newer<T: Cached>(this: &T, than: &T) -> bool {
     let version = |object: &T| object.meta().version.parse::<u64>().ok();
     this.meta().uid == than.meta().uid && version(this) > version(than)
 }
@@ -163,6 +170,7 @@ pub struct Cache {
     /// Claims whose record this replica has sent, and which therefore need no following.
     recorded: Mutex<Recent<Uid>>,
     changes: OnceLock<mpsc::Sender<Change>>,
+    overflowed: AtomicBool,
 }
 
 impl Cache {
@@ -176,6 +184,31 @@ impl Cache {
         while !self.is_current() {
             tokio::time::sleep(std::time::Duration::from_millis(100)).await;
         }
+    }
+
+    /// Has the watches prove for a while that they are caught up.
+    pub fn want_proofs(&self) {
+        self.claims.freshness.want();
+        self.nodes.freshness.want();
+    }
+
+    /// Waits until every change to a claim or Node from before `since` is here, and says up to when that holds.
+    pub async fn until_caught_up(&self, since: Instant) -> Result<Instant, Fault> {
+        let both = futures::future::join(self.claims.freshness.reach(since), self.nodes.freshness.reach(since));
+        let late = |_| Fault::unavailable("the watches of claims and Nodes have not caught up with the API server");
+        timeout(CATCH_UP_TIMEOUT, both).await.map(|(claims, nodes)| claims.min(nodes)).map_err(late)
+    }
+
+    /// For a cluster that is gone, in which nothing will change.
+    pub fn freeze(&self) {
+        let for_good = Instant::now() + mins(365 * 24 * 60);
+        self.claims.freshness.advance(for_good);
+        self.nodes.freshness.advance(for_good);
+    }
+
+    /// Whether a change has been dropped since this was last asked.
+    pub fn take_overflow(&self) -> bool {
+        self.overflowed.swap(false, Relaxed)
     }
 
     pub fn terminating(&self) -> Vec<Arc<Claim>> {
@@ -247,10 +280,13 @@ impl Cache {
         self.announce(change);
     }
 
-    /// A change that does not fit is dropped: the next resync or sweep finds what it meant.
+    /// A change that does not fit is dropped, and the bridge resyncs to find what it meant.
     fn announce(&self, change: Option<Change>) {
-        if let (Some(change), Some(sender)) = (change, self.changes.get()) {
-            let _ = sender.try_send(change);
+        if let (Some(change), Some(sender)) = (change, self.changes.get())
+            && sender.try_send(change).is_err()
+        {
+            self.overflowed.store(true, Relaxed);
+            METRICS.count_dropped(Dropped::Change, 1);
         }
     }
 }

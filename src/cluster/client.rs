@@ -1,41 +1,65 @@
 //! The real API server behind the `Api` trait. Every call is bounded, timed out, classified and counted.
 
-use super::{Api, Write, Written};
+use super::{
+    Api, Write, Written,
+    wire::{BudgetObject, ShiftEvent, VolumeClaim},
+};
 use crate::{
-    classify,
+    classify::{self, Asked},
+    slots::step_aside_when_slow,
     telemetry::{Dependency, HEALTH, METRICS, metrics::count_call},
-    termination::{Budget, Claim, Code, Fault, Node, Pod, Renewal, secs},
+    termination::{Budget, Claim, Code, Fault, Node, Pod, Renewal, Shift, is_object_name, secs},
     text::{chain, printable},
 };
 use anyhow::anyhow;
 use async_trait::async_trait;
 use http::{Method, Request, header};
-use k8s_openapi::api::{coordination::v1::Lease, core::v1::PersistentVolumeClaim, policy::v1::PodDisruptionBudget};
 use kube::{
     Client, Config,
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
-    core::{Selector, SelectorExt},
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use std::{fmt::Display, path::Path, time::Duration};
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout},
+};
 
 pub const CLAIMS: &str = "/apis/karpenter.sh/v1/nodeclaims";
 pub const NODES: &str = "/api/v1/nodes";
 pub const ATTACHMENTS: &str = "/apis/storage.k8s.io/v1/volumeattachments";
-pub const PAGE_SIZE: u32 = 250;
+pub const LEASES: &str = "/apis/coordination.k8s.io/v1/leases";
+const EVENTS: &str = "/api/v1/namespaces/default/events";
+const PAGE_SIZE: u32 = 250;
 const TIMEOUT: Duration = secs(10);
-/// Each call in flight takes a connection.
+const PAGE_TIMEOUT: Duration = secs(20);
+/// The API server waits for webhooks, and gives up on a write after 34 s.
+const WRITE_TIMEOUT: Duration = secs(40);
+/// Each call in flight takes a connection. Reads and writes have this many each.
 const IN_FLIGHT: usize = 32;
+/// A write that takes longer may be waiting for a webhook. 200 of those then hold up the others for about 2 s.
+const SLOW_WRITE: Duration = Duration::from_millis(400);
+const SLOW_WRITES: usize = 256;
+
+/// Which objects of a collection to list.
+#[derive(Clone, Copy)]
+pub enum Selection<'a> {
+    All,
+    Field(&'a str, &'a str),
+    /// Those that have this label.
+    Label(&'a str),
+}
 
 pub struct Kube {
     pub(super) client: Client,
     pub server: String,
     /// For `teardown`, where the CRD may have been removed with Karpenter.
     pub crd_is_optional: bool,
-    slots: Semaphore,
+    reads: Semaphore,
+    writes: Semaphore,
+    slow_writes: Semaphore,
 }
 
 /// Names come from messages too, so one must stay a single path segment or query value.
@@ -72,7 +96,14 @@ impl Kube {
         );
         let client =
             Client::try_from(config).map_err(|error| anyhow!("cannot use the kubeconfig: {}", chain(&error)))?;
-        Ok(Self { client, server, crd_is_optional: false, slots: Semaphore::new(IN_FLIGHT) })
+        Ok(Self {
+            client,
+            server,
+            crd_is_optional: false,
+            reads: Semaphore::new(IN_FLIGHT),
+            writes: Semaphore::new(IN_FLIGHT),
+            slow_writes: Semaphore::new(SLOW_WRITES),
+        })
     }
 
     pub fn namespace(&self) -> &str {
@@ -86,6 +117,20 @@ impl Kube {
         method: Method,
         path: &str,
         body: Option<&Value>,
+    ) -> Result<Vec<u8>, Fault> {
+        // A Lease must be renewed on time however busy the workers are.
+        let _slot = if operation == "lease" { None } else { self.reads.acquire().await.ok() };
+        self.exchange(operation, method, path, body, Asked::Other, TIMEOUT).await
+    }
+
+    async fn exchange(
+        &self,
+        operation: &str,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+        asked: Asked,
+        patience: Duration,
     ) -> Result<Vec<u8>, Fault> {
         let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
         let request = (Request::builder().method(method).uri(path))
@@ -101,11 +146,9 @@ impl Kube {
                 return Ok(body.into());
             }
             let retry_after = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok());
-            Err(classify::kubernetes_answer(head.status.as_u16(), retry_after, &body, operation == "evict"))
+            Err(classify::kubernetes_answer(head.status.as_u16(), retry_after, &body, asked))
         };
-        // A Lease must be renewed on time however busy the workers are.
-        let _slot = if operation == "lease" { None } else { self.slots.acquire().await.ok() };
-        let result = timeout(TIMEOUT, exchange)
+        let result = timeout(patience, exchange)
             .await
             .unwrap_or_else(|_| Err(Fault::unavailable("the API server did not answer in time")));
         count_call(&METRICS.api_calls, operation, &result);
@@ -121,38 +164,68 @@ impl Kube {
     }
 
     pub async fn nodes(&self) -> Result<Vec<Node>, Fault> {
-        self.list("list", NODES, None).await
+        self.list("list", NODES, Selection::All).await
     }
 
-    /// All pages are of one moment, no older than the first call.
+    /// A name that no object can have is not asked for, since the API server would call it a bad request for ever.
+    async fn get_named<T: DeserializeOwned>(&self, collection: &str, name: &str) -> Result<Option<T>, Fault> {
+        if is_object_name(name) { self.get("get", &format!("{collection}/{}", escaped(name))).await } else { Ok(None) }
+    }
+
+    pub(super) fn is_absent_crd(&self, fault: &Fault) -> bool {
+        self.crd_is_optional && fault.message == classify::NOT_SERVED
+    }
+
     pub async fn list<T: DeserializeOwned>(
         &self,
         operation: &str,
         path: &str,
-        field: Option<(&str, &str)>,
+        selection: Selection<'_>,
     ) -> Result<Vec<T>, Fault> {
+        let mut items = vec![];
+        self.for_each(operation, path, selection, |item| items.push(item)).await?;
+        Ok(items)
+    }
+
+    /// All pages are of one moment, no older than the first call. Returns that moment's version.
+    pub(super) async fn for_each<T: DeserializeOwned>(
+        &self,
+        operation: &str,
+        path: &str,
+        selection: Selection<'_>,
+        mut take: impl FnMut(T),
+    ) -> Result<String, Fault> {
         #[derive(Deserialize)]
         struct Page<T> {
             items: Option<Vec<T>>,
             metadata: k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta,
         }
-        let query = match field {
-            Some((name, value)) => format!("{path}?fieldSelector={name}%3D{}", escaped(value)),
-            None => format!("{path}?limit={PAGE_SIZE}"),
+        let query = match selection {
+            Selection::All => format!("{path}?limit={PAGE_SIZE}"),
+            Selection::Field(name, value) => format!("{path}?fieldSelector={name}%3D{}", escaped(value)),
+            Selection::Label(key) => format!("{path}?labelSelector={}", escaped(key)),
         };
-        let (mut items, mut url) = (vec![], query.clone());
+        let mut url = query.clone();
         loop {
-            let page: Page<T> = decode(&self.call(operation, Method::GET, &url, None).await?)?;
-            items.extend(page.items.into_iter().flatten());
+            // The cache must not wait behind the passes that are waiting for it.
+            let body = match (operation, selection) {
+                ("watch", Selection::All) => {
+                    self.exchange(operation, Method::GET, &url, None, Asked::Other, PAGE_TIMEOUT).await
+                }
+                ("watch", _) => self.exchange(operation, Method::GET, &url, None, Asked::Other, TIMEOUT).await,
+                _ => self.call(operation, Method::GET, &url, None).await,
+            };
+            let page: Page<T> = decode(&body?)?;
+            page.items.into_iter().flatten().for_each(&mut take);
             match page.metadata.continue_.filter(|token| !token.is_empty()) {
                 Some(token) => url = format!("{query}&continue={}", escaped(&token)),
-                None => return Ok(items),
+                None => return Ok(page.metadata.resource_version.unwrap_or_default()),
             }
         }
     }
 }
 
-pub fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, Fault> {
+pub fn decode<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Fault> {
     serde_json::from_slice(body)
         .map_err(|error| Fault::unavailable(printable(&format!("the API server's answer is unreadable: {error}"))))
 }
@@ -164,59 +237,46 @@ fn pod_path(pod: &Pod) -> String {
 #[async_trait]
 impl Api for Kube {
     async fn claim(&self, name: &str) -> Result<Option<Claim>, Fault> {
-        self.get("get", &format!("{CLAIMS}/{}", escaped(name))).await
+        self.get_named(CLAIMS, name).await
     }
 
     async fn claims(&self) -> Result<Vec<Claim>, Fault> {
-        match self.list("list", CLAIMS, None).await {
-            Err(fault) if self.crd_is_optional && fault.message == classify::NOT_SERVED => Ok(vec![]),
+        match self.list("list", CLAIMS, Selection::All).await {
+            Err(fault) if self.is_absent_crd(&fault) => Ok(vec![]),
             result => result,
         }
     }
 
     async fn node(&self, name: &str) -> Result<Option<Node>, Fault> {
-        self.get("get", &format!("{NODES}/{}", escaped(name))).await
+        self.get_named(NODES, name).await
     }
 
     async fn pods(&self, node: &str) -> Result<Vec<Pod>, Fault> {
-        self.list("list", "/api/v1/pods", Some(("spec.nodeName", node))).await
+        self.list("list", "/api/v1/pods", Selection::Field("spec.nodeName", node)).await
     }
 
     async fn budgets(&self, namespace: &str, pods: &[Pod]) -> Result<Vec<Budget>, Fault> {
         let path = format!("/apis/policy/v1/namespaces/{}/poddisruptionbudgets", escaped(namespace));
-        let convert = |budget: PodDisruptionBudget| {
-            let (spec, status) = (budget.spec?, budget.status.unwrap_or_default());
-            let selector = Selector::try_from(spec.selector?).ok()?;
-            let covered = pods.iter().filter(|pod| pod.namespace == namespace && selector.matches(&pod.labels));
-            Some(Budget {
-                name: budget.metadata.name?,
-                covers: covered.map(|pod| pod.uid.clone()).collect(),
-                allows_healthy: status.disruptions_allowed > 0
-                    && status.observed_generation >= budget.metadata.generation,
-                allows_unhealthy: spec.unhealthy_pod_eviction_policy.as_deref() == Some("AlwaysAllow")
-                    || status.desired_healthy > 0 && status.current_healthy >= status.desired_healthy,
-            })
-        };
-        Ok(self.list("list", &path, None).await?.into_iter().filter_map(convert).collect())
+        let budgets: Vec<BudgetObject> = self.list("list", &path, Selection::All).await?;
+        let pods = || pods.iter().filter(|pod| pod.namespace == namespace);
+        Ok(budgets.into_iter().filter_map(|budget| budget.applied_to(pods())).collect())
     }
 
     async fn volume(&self, namespace: &str, claim: &str) -> Result<Option<String>, Fault> {
-        let path = format!("/api/v1/namespaces/{}/persistentvolumeclaims/{}", escaped(namespace), escaped(claim));
-        Ok(self.get::<PersistentVolumeClaim>("get", &path).await?.and_then(|claim| claim.spec?.volume_name))
+        let collection = format!("/api/v1/namespaces/{}/persistentvolumeclaims", escaped(namespace));
+        Ok(self.get_named(&collection, claim).await?.and_then(VolumeClaim::volume))
     }
 
     async fn freshest_lease(&self, name: &str) -> Result<Option<Renewal>, Fault> {
-        let leases: Vec<Lease> =
-            self.list("lease", "/apis/coordination.k8s.io/v1/leases", Some(("metadata.name", name))).await?;
-        let renewal = |lease: Lease| {
-            let spec = lease.spec?;
-            let lasts = secs(spec.lease_duration_seconds.unwrap_or(15).unsigned_abs().into());
-            Some(Renewal { at: spec.renew_time.or(spec.acquire_time)?.0, lasts })
-        };
-        Ok(leases.into_iter().filter_map(renewal).max())
+        Ok(self.leases_named(name).await?.into_iter().filter_map(|lease| lease.renewal).max())
     }
 
-    async fn write(&self, write: Write<'_>, body: Value) -> Result<Written, Fault> {
+    async fn zonal_shifts(&self) -> Result<Vec<(String, Shift)>, Fault> {
+        let events = self.list("list", EVENTS, Selection::Field("involvedObject.kind", "NodePool")).await?;
+        Ok(events.into_iter().filter_map(ShiftEvent::shift).collect())
+    }
+
+    async fn write(&self, write: Write<'_>, body: Value, send_by: Option<Instant>) -> Result<Written, Fault> {
         let (operation, method, path) = match write {
             Write::PatchClaim(name) => ("patch", Method::PATCH, format!("{CLAIMS}/{}", escaped(name))),
             Write::PatchClaimStatus(name) => ("patch", Method::PATCH, format!("{CLAIMS}/{}/status", escaped(name))),
@@ -225,9 +285,17 @@ impl Api for Kube {
             Write::DeleteNode(name) => ("delete", Method::DELETE, format!("{NODES}/{}", escaped(name))),
             Write::Evict(pod) => ("evict", Method::POST, format!("{}/eviction", pod_path(pod))),
             Write::DeletePod(pod) => ("delete", Method::DELETE, pod_path(pod)),
-            Write::CreateEvent => ("event", Method::POST, "/api/v1/namespaces/default/events".into()),
+            Write::CreateEvent => ("event", Method::POST, EVENTS.into()),
         };
-        let answer = self.call(operation, method, &path, Some(&body)).await?;
+        let asked =
+            if matches!(write, Write::Evict(_) | Write::DeletePod(_)) { Asked::RemovePod } else { Asked::Other };
+        let patience = if matches!(write, Write::CreateEvent) { TIMEOUT } else { WRITE_TIMEOUT };
+        let slot = self.writes.acquire().await;
+        if send_by.is_some_and(|send_by| Instant::now() > send_by) {
+            return Err(Fault::stale());
+        }
+        let exchange = self.exchange(operation, method, &path, Some(&body), asked, patience);
+        let answer = step_aside_when_slow(slot, SLOW_WRITE, &self.slow_writes, exchange).await?;
         // A deletion that is complete answers with a Status in place of the object.
         Ok(match write {
             Write::PatchClaim(_) | Write::PatchClaimStatus(_) => Written::Claim(decode(&answer)?),

@@ -3,17 +3,19 @@
 pub mod bridge;
 mod cache;
 mod client;
-pub mod election;
+mod freshness;
+pub mod lease;
 mod watch;
 mod wire;
 pub mod writer;
 
-pub use cache::{Cache, Change};
-pub use client::{Kube, decode};
+pub use cache::{Cache, Change, is_newer};
+pub use client::{Kube, Selection, decode};
 
-use crate::termination::{Budget, Claim, Fault, Node, Pod, Renewal};
+use crate::termination::{Budget, Claim, Fault, Node, Pod, Renewal, Shift};
 use async_trait::async_trait;
 use serde_json::Value;
+use tokio::time::Instant;
 
 /// What a pass asks of the API server. Every read is live.
 #[async_trait]
@@ -29,8 +31,10 @@ pub trait Api: Send + Sync {
     async fn volume(&self, namespace: &str, claim: &str) -> Result<Option<String>, Fault>;
     /// The freshest Lease of that name in any namespace.
     async fn freshest_lease(&self, name: &str) -> Result<Option<Renewal>, Fault>;
-    /// Only the writer calls this.
-    async fn write(&self, write: Write<'_>, body: Value) -> Result<Written, Fault>;
+    /// What Karpenter's Events say of zonal shifts, by zone.
+    async fn zonal_shifts(&self) -> Result<Vec<(String, Shift)>, Fault>;
+    /// Only the writer calls this. It answers `Fault::stale` in place of sending the request after `send_by`.
+    async fn write(&self, write: Write<'_>, body: Value, send_by: Option<Instant>) -> Result<Written, Fault>;
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -85,7 +89,11 @@ impl Api for NoCluster {
         Ok(None)
     }
 
-    async fn write(&self, _: Write<'_>, _: Value) -> Result<Written, Fault> {
+    async fn zonal_shifts(&self) -> Result<Vec<(String, Shift)>, Fault> {
+        Ok(vec![])
+    }
+
+    async fn write(&self, _: Write<'_>, _: Value, _: Option<Instant>) -> Result<Written, Fault> {
         Err(Fault::permanent("there is no cluster to write to"))
     }
 }

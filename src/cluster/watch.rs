@@ -1,9 +1,12 @@
-//! Fills the cache from the API server.
+//! Fills the cache from the API server, and on demand proves that it is caught up.
+//!
+//! There are two proofs. A change that is newer than a consistent read shows that all before the read has come. In a
+//! quiet cluster, so does a short watch that the server ends with nothing to report.
 
 use super::{
     Api, Cache, Kube,
     cache::Cached,
-    client::{ATTACHMENTS, CLAIMS, NODES, PAGE_SIZE},
+    client::{ATTACHMENTS, CLAIMS, NODES, Selection, decode},
 };
 use crate::{
     classify,
@@ -12,64 +15,33 @@ use crate::{
     termination::{Attachment, Claim, Fault, Node, secs},
     text::chain,
 };
-use futures::StreamExt;
-use kube::{
-    Resource,
-    core::{ClusterResourceScope, ObjectMeta},
-    runtime::watcher::{self, Event, watcher},
-};
-use serde::{Deserialize, Deserializer, de::DeserializeOwned};
-use std::{borrow::Cow, collections::BTreeSet, fmt::Debug, sync::Arc, time::Duration};
-use tokio::time::timeout;
+use futures::{AsyncBufReadExt, StreamExt};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, value::RawValue};
+use std::{collections::BTreeSet, convert::Infallible, pin::pin, sync::Arc, time::Duration};
+use tokio::time::{Instant, sleep_until, timeout};
 
-const PAGE_TIMEOUT: Duration = secs(20);
-/// A watch that has silently died is replaced after this long.
-const WATCH_SECONDS: u32 = 30;
+/// With `OVERDUE`, short enough that a leader whose watch has silently died is replaced within 30 s.
+const WATCH: Duration = secs(10);
+const PROVING_WATCH: Duration = secs(1);
+const OVERDUE: Duration = secs(5);
+const OPEN_TIMEOUT: Duration = secs(10);
 
-/// What kube's watcher needs of an object, beside our own reading of it.
-#[derive(Clone, Debug)]
-struct Watched<T>(T, ObjectMeta);
-
-impl<'de, T: Cached + DeserializeOwned> Deserialize<'de> for Watched<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let object = T::deserialize(deserializer)?;
-        let meta = ObjectMeta { resource_version: Some(object.meta().version.clone()), ..Default::default() };
-        Ok(Self(object, meta))
-    }
+#[derive(Deserialize)]
+struct Event<'a> {
+    r#type: Kind,
+    #[serde(borrow)]
+    object: &'a RawValue,
 }
 
-impl<T> Resource for Watched<T> {
-    /// The collection's path, which is all that a watch uses.
-    type DynamicType = &'static str;
-    type Scope = ClusterResourceScope;
-
-    fn url_path(path: &&'static str, _: Option<&str>) -> String {
-        (*path).into()
-    }
-
-    fn kind<'a>(path: &'a &'static str) -> Cow<'a, str> {
-        Self::plural(path)
-    }
-
-    fn group<'a>(path: &'a &'static str) -> Cow<'a, str> {
-        path.strip_prefix("/apis/").and_then(|rest| rest.split('/').next()).unwrap_or_default().into()
-    }
-
-    fn version<'a>(_: &'a &'static str) -> Cow<'a, str> {
-        "v1".into()
-    }
-
-    fn plural<'a>(path: &'a &'static str) -> Cow<'a, str> {
-        path.rsplit('/').next().unwrap_or_default().into()
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.1
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.1
-    }
+#[derive(Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+enum Kind {
+    Added,
+    Modified,
+    Deleted,
+    Bookmark,
+    Error,
 }
 
 impl Kube {
@@ -77,7 +49,7 @@ impl Kube {
     pub async fn load(&self, cache: &Cache) -> Result<(), Fault> {
         cache.load(self.claims().await?);
         cache.load(self.nodes().await?);
-        cache.load::<Attachment>(self.list("list", ATTACHMENTS, None).await?);
+        cache.load::<Attachment>(self.list("list", ATTACHMENTS, Selection::All).await?);
         Ok(())
     }
 
@@ -91,60 +63,131 @@ impl Kube {
     }
 
     /// Every failure ends in a new list, because only its end tells us that we are current again.
-    async fn keep_current<T: Cached + DeserializeOwned + Clone + Debug>(&self, cache: &Cache, path: &'static str) {
+    async fn keep_current<T: Cached + DeserializeOwned>(&self, cache: &Cache, path: &str) {
         let mut outage = Outage::default();
         loop {
             let Err(fault) = self.follow::<T>(cache, path, &mut outage).await;
             T::store(cache).set_current(false);
             let fault = Fault { message: format!("watching {path}: {fault}"), ..fault };
             HEALTH.report(Dependency::Cache, Some(&fault));
-            count_call::<()>(&METRICS.api_calls, "watch", &Err(fault.clone()));
             outage.pause(&fault).await;
         }
     }
 
-    async fn follow<T: Cached + DeserializeOwned + Clone + Debug>(
+    async fn follow<T: Cached + DeserializeOwned>(
         &self,
         cache: &Cache,
-        path: &'static str,
+        path: &str,
         outage: &mut Outage,
-    ) -> Result<std::convert::Infallible, Fault> {
-        let api = kube::Api::<Watched<T>>::all_with(self.client.clone(), &path);
-        let mut events = watcher(api, watcher::Config::default().page_size(PAGE_SIZE).timeout(WATCH_SECONDS)).boxed();
-        let mut listing = Some(BTreeSet::new());
+    ) -> Result<Infallible, Fault> {
+        let mut version = self.relist::<T>(cache, path).await?;
+        let freshness = &T::store(cache).freshness;
         loop {
-            let event = match listing {
-                Some(_) => timeout(PAGE_TIMEOUT, events.next()).await.ok().flatten(),
-                None => events.next().await,
+            let started = Instant::now();
+            let watched = if freshness.is_wanted() {
+                let latest = self.latest_version(path).await?;
+                self.watch_once::<T>(cache, path, &mut version, Some((latest, started))).await
+            } else {
+                tokio::select! {
+                    watched = self.watch_once::<T>(cache, path, &mut version, None) => watched,
+                    () = freshness.until_wanted() => continue,
+                }
             };
-            match event.ok_or_else(|| Fault::unavailable("the API server did not answer in time"))?.map_err(fault_of)? {
-                Event::Init => listing = Some(BTreeSet::new()),
-                Event::InitApply(Watched(object, _)) => {
-                    listing.get_or_insert_default().insert(object.meta().name.clone());
-                    cache.apply(object);
-                }
-                Event::InitDone => {
-                    cache.retain::<T>(&listing.take().unwrap_or_default());
-                    count_call(&METRICS.api_calls, "watch", &Ok(()));
-                    if cache.is_current() {
-                        HEALTH.report(Dependency::Cache, None);
-                    }
-                }
-                Event::Apply(Watched(object, _)) => {
-                    outage.end();
-                    cache.apply(object);
-                }
-                Event::Delete(Watched(object, _)) => cache.remove(Arc::new(object)),
-            }
+            count_call(&METRICS.api_calls, "watch", &watched);
+            watched?;
+            outage.end();
+            // A server that is shutting down ends each watch at once.
+            sleep_until(started + PROVING_WATCH).await;
         }
+    }
+
+    /// Returns the version to watch from.
+    async fn relist<T: Cached + DeserializeOwned>(&self, cache: &Cache, path: &str) -> Result<String, Fault> {
+        let (started, mut listed) = (Instant::now(), BTreeSet::new());
+        let apply = |object: T| {
+            listed.insert(object.meta().name.clone());
+            cache.apply(object);
+        };
+        let version = self.for_each("watch", path, Selection::All, apply).await;
+        if version.as_ref().err().is_none_or(|fault| self.is_absent_crd(fault)) {
+            cache.retain::<T>(&listed);
+            T::store(cache).freshness.advance(started);
+        }
+        if version.is_ok() && cache.is_current() {
+            HEALTH.report(Dependency::Cache, None);
+        }
+        version
+    }
+
+    /// A consistent list of nothing, for its version alone.
+    async fn latest_version(&self, path: &str) -> Result<String, Fault> {
+        let nothing = Selection::Field("metadata.name", "nodeclaim-reaper-no-such-object");
+        self.for_each("watch", path, nothing, drop::<Value>).await
+    }
+
+    /// `latest` is a version to prove the cache against, and when it was asked for.
+    async fn watch_once<T: Cached + DeserializeOwned>(
+        &self,
+        cache: &Cache,
+        path: &str,
+        version: &mut String,
+        latest: Option<(String, Instant)>,
+    ) -> Result<(), Fault> {
+        let (lasts, freshness) = (if latest.is_some() { PROVING_WATCH } else { WATCH }, &T::store(cache).freshness);
+        let url = format!(
+            "{path}?watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={}",
+            lasts.as_secs(),
+            super::client::escaped(version)
+        );
+        let request = http::Request::get(url).body(vec![]).map_err(|error| Fault::permanent(chain(&error)))?;
+        let (opened, mut quiet) = (Instant::now(), true);
+        let stream = timeout(OPEN_TIMEOUT, self.client.request_stream(request)).await.map_err(|_| no_answer())?;
+        let mut lines = pin!(stream.map_err(|error| classify::kubernetes(&error))?.lines());
+        loop {
+            if let Some((latest, asked_at)) = &latest
+                && has_reached(version, latest)
+            {
+                freshness.advance(*asked_at);
+            }
+            let Some(line) = timeout(lasts + OVERDUE, lines.next()).await.map_err(|_| no_answer())? else { break };
+            let line = line.map_err(|error| Fault::unavailable(format!("the watch broke: {}", chain(&error))))?;
+            let Event { r#type: kind, object } = decode(line.as_bytes())?;
+            quiet &= matches!(kind, Kind::Bookmark);
+            *version = apply::<T>(cache, kind, object.get().as_bytes())?;
+        }
+        if quiet && opened.elapsed() >= lasts {
+            freshness.advance(opened + lasts);
+        }
+        Ok(())
     }
 }
 
-fn fault_of(error: watcher::Error) -> Fault {
-    use watcher::Error::{InitialListFailed, NoResourceVersion, WatchError, WatchFailed, WatchStartFailed};
-    match error {
-        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => classify::kubernetes(&error),
-        WatchError(status) => classify::kubernetes(&kube::Error::Api(status)),
-        NoResourceVersion => Fault::unavailable(chain(&error)),
+/// Returns the version of the event.
+fn apply<T: Cached + DeserializeOwned>(cache: &Cache, kind: Kind, json: &[u8]) -> Result<String, Fault> {
+    match kind {
+        Kind::Added | Kind::Modified | Kind::Deleted => {
+            let object: T = decode(json)?;
+            let version = object.meta().version.clone();
+            if matches!(kind, Kind::Deleted) {
+                cache.remove(Arc::new(object))
+            } else {
+                cache.apply(object)
+            }
+            Ok(version)
+        }
+        Kind::Bookmark => {
+            let bookmark: Value = decode(json)?;
+            let version = bookmark["metadata"]["resourceVersion"].as_str();
+            version.map(Into::into).ok_or_else(|| Fault::unavailable("a bookmark has no resourceVersion"))
+        }
+        Kind::Error => Err(classify::kubernetes(&kube::Error::Api(decode(json)?))),
     }
+}
+
+fn has_reached(version: &str, latest: &str) -> bool {
+    matches!((version.parse::<u64>(), latest.parse()), (Ok(version), Ok(latest)) if version >= latest)
+}
+
+fn no_answer() -> Fault {
+    Fault::unavailable("the API server did not answer in time")
 }

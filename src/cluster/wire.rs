@@ -1,15 +1,40 @@
 //! Reads API objects straight into the few fields we use, which is what keeps the caches small.
+//!
+//! One object that cannot be read fails its whole list, so no value that the API server accepts may be an error here.
 
-use crate::{
-    termination::{
-        Attachment, Claim, Conditions, LB_EXCLUSION, Meta, NODEPOOL, Node, Phase, Pod, Provider, Taint, Toleration,
-        Uid, read_duration, secs,
-    },
-    text::printable,
+use crate::termination::{
+    Attachment, Budget, Claim, Condition, Conditions, LB_EXCLUSION, Meta, NODEPOOL, Node, Phase, Pod, Provider, Shift,
+    Taint, TimeExt, Toleration, Truth, Uid, is_object_name, mins, read_duration, read_time, secs,
 };
 use jiff::Timestamp;
-use serde::{Deserialize, Deserializer};
-use std::collections::BTreeMap;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::core::{Selector, SelectorExt};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use std::{collections::BTreeMap, time::Duration};
+
+/// More than any clock is wrong by.
+const CLOCK_SKEW: Duration = mins(60);
+
+/// The time of something that has happened. One that is unreadable or far ahead says nothing, and a wait that counted
+/// from it would never end.
+pub fn read_time_of_event(text: &str) -> Option<Timestamp> {
+    read_time(text).filter(|time| *time < Timestamp::now().plus(CLOCK_SKEW))
+}
+
+/// A time as it is written.
+#[derive(Default, Deserialize)]
+struct Time(Option<String>);
+
+impl Time {
+    fn of_event(&self) -> Option<Timestamp> {
+        read_time_of_event(self.0.as_deref()?)
+    }
+
+    /// For the times that the API server sets. That of a pod's deletion is ahead by its grace period, however long.
+    fn or_never(&self) -> Option<Timestamp> {
+        self.0.as_deref().map(|text| read_time(text).unwrap_or(Timestamp::MAX))
+    }
+}
 
 #[derive(Deserialize)]
 #[serde(bound = "Spec: Deserialize<'de> + Default, Status: Deserialize<'de> + Default")]
@@ -32,7 +57,8 @@ struct Metadata {
     #[serde(default)]
     generation: i64,
     creation_timestamp: Timestamp,
-    deletion_timestamp: Option<Timestamp>,
+    #[serde(default)]
+    deletion_timestamp: Time,
     #[serde(default)]
     finalizers: Vec<String>,
     #[serde(default)]
@@ -59,7 +85,7 @@ impl From<Metadata> for Meta {
             version: metadata.resource_version,
             generation: metadata.generation,
             created: metadata.creation_timestamp,
-            deleted: metadata.deletion_timestamp,
+            deleted: metadata.deletion_timestamp.or_never(),
             finalizers: metadata.finalizers,
             notes: metadata
                 .annotations
@@ -83,20 +109,69 @@ struct ClaimStatus {
     #[serde(rename = "providerID")]
     provider_id: String,
     node_name: Option<String>,
-    conditions: Conditions,
+    conditions: Vec<WireCondition>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct WireCondition {
+    r#type: Box<str>,
+    status: Truth,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<Box<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    message: Option<Box<str>>,
+    #[serde(default)]
+    last_transition_time: Box<str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    observed_generation: Option<serde_json::Number>,
+}
+
+impl WireCondition {
+    /// `created` stands in for a time that says nothing.
+    fn read(self, created: Timestamp) -> Condition {
+        let (text, since) = (self.last_transition_time.clone(), read_time_of_event(&self.last_transition_time));
+        let is_as_we_write_it = since.is_some() && text.len() == "2027-01-05T08:00:00Z".len() && text.ends_with('Z');
+        Condition {
+            kind: self.r#type,
+            status: self.status,
+            reason: self.reason,
+            message: self.message,
+            since: since.unwrap_or(created),
+            since_text: (!is_as_we_write_it).then_some(text),
+            observed_generation: self.observed_generation.and_then(|generation| generation.as_i64()),
+        }
+    }
+}
+
+impl Serialize for Conditions {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.iter().cloned().map(|condition| WireCondition {
+            r#type: condition.kind,
+            status: condition.status,
+            reason: condition.reason,
+            message: condition.message,
+            last_transition_time: condition.since_text.unwrap_or_else(|| condition.since.to_string().into()),
+            observed_generation: condition.observed_generation.map(Into::into),
+        }))
+    }
 }
 
 impl<'de> Deserialize<'de> for Claim {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Object::<ClaimSpec, ClaimStatus> { mut metadata, spec, mut status } = Object::deserialize(deserializer)?;
-        status.conditions.0.shrink_to_fit();
+        let Object::<ClaimSpec, ClaimStatus> { mut metadata, spec, status } = Object::deserialize(deserializer)?;
+        let mut conditions: Vec<_> =
+            status.conditions.into_iter().map(|condition| condition.read(metadata.creation_timestamp)).collect();
+        conditions.shrink_to_fit();
+        // A claim from before Karpenter 1.0 may leave either out.
+        let Reference { group, kind } = spec.node_class_ref;
         Ok(Self {
-            is_ec2: spec.node_class_ref.group == "karpenter.k8s.aws" && spec.node_class_ref.kind == "EC2NodeClass",
+            is_ec2: ["karpenter.k8s.aws", ""].contains(&&*group) && ["EC2NodeClass", ""].contains(&&*kind),
             nodepool: metadata.labels.remove(NODEPOOL),
             grace_period: spec.termination_grace_period.and_then(|period| read_duration(&period)),
             provider: Provider::parse(&status.provider_id),
-            node_name: status.node_name.filter(|name| !name.is_empty()).as_deref().map(printable),
-            conditions: status.conditions,
+            node_name: status.node_name.filter(|name| is_object_name(name)),
+            conditions: Conditions(conditions),
             meta: metadata.into(),
         })
     }
@@ -114,7 +189,7 @@ struct NodeSpec {
 #[serde(default, rename_all = "camelCase")]
 struct CoreStatus {
     phase: Phase,
-    start_time: Option<Timestamp>,
+    start_time: Time,
     conditions: Vec<CoreCondition>,
 }
 
@@ -123,7 +198,7 @@ struct CoreStatus {
 struct CoreCondition {
     r#type: String,
     status: String,
-    last_transition_time: Option<Timestamp>,
+    last_transition_time: Time,
 }
 
 impl CoreStatus {
@@ -139,8 +214,10 @@ impl CoreStatus {
 impl<'de> Deserialize<'de> for Node {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let Object::<NodeSpec, CoreStatus> { metadata, spec, status } = Object::deserialize(deserializer)?;
-        let changed =
-            status.ready().and_then(|ready| ready.last_transition_time).unwrap_or(metadata.creation_timestamp);
+        let changed = status
+            .ready()
+            .and_then(|ready| ready.last_transition_time.of_event())
+            .unwrap_or(metadata.creation_timestamp);
         Ok(Self {
             provider: Provider::parse(&spec.provider_id),
             taints: spec.taints,
@@ -168,8 +245,8 @@ struct Volume {
     ephemeral: Option<serde::de::IgnoredAny>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 struct ClaimedVolume {
     claim_name: String,
 }
@@ -177,7 +254,11 @@ struct ClaimedVolume {
 impl<'de> Deserialize<'de> for Attachment {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let Object::<AttachmentSpec, serde::de::IgnoredAny> { metadata, spec, .. } = Object::deserialize(deserializer)?;
-        Ok(Self { meta: metadata.into(), node: spec.node_name, volume: spec.source.persistent_volume_name })
+        Ok(Self {
+            meta: metadata.into(),
+            node: spec.node_name,
+            volume: spec.source.persistent_volume_name.filter(|name| !name.is_empty()),
+        })
     }
 }
 
@@ -205,9 +286,9 @@ impl<'de> Deserialize<'de> for Pod {
             daemon: owned_by("DaemonSet"),
             critical: ["system-cluster-critical", "system-node-critical"].contains(&spec.priority_class_name.as_str()),
             tolerations: spec.tolerations,
-            started: status.start_time.unwrap_or(metadata.creation_timestamp),
+            started: status.start_time.of_event().unwrap_or(metadata.creation_timestamp),
             grace: secs(spec.termination_grace_period_seconds.unwrap_or(30).max(0).unsigned_abs()),
-            deleted: metadata.deletion_timestamp,
+            deleted: metadata.deletion_timestamp.or_never(),
             volume_claims: spec.volumes.into_iter().filter_map(volume_claim).collect(),
             do_not_disrupt: metadata.annotations.remove("karpenter.sh/do-not-disrupt"),
             labels: metadata.labels,
@@ -215,5 +296,79 @@ impl<'de> Deserialize<'de> for Pod {
             name: metadata.name,
             uid: metadata.uid,
         })
+    }
+}
+
+#[derive(Deserialize)]
+pub struct BudgetObject(Object<BudgetSpec, BudgetStatus>);
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct BudgetSpec {
+    selector: Option<LabelSelector>,
+    unhealthy_pod_eviction_policy: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct BudgetStatus {
+    observed_generation: i64,
+    disruptions_allowed: i64,
+    current_healthy: i64,
+    desired_healthy: i64,
+}
+
+impl BudgetObject {
+    /// `None` for one that selects nothing.
+    pub fn applied_to<'a>(self, pods: impl Iterator<Item = &'a Pod>) -> Option<Budget> {
+        let Object { metadata, spec, status } = self.0;
+        let selector = Selector::try_from(spec.selector?).ok()?;
+        Some(Budget {
+            name: metadata.name,
+            covers: pods.filter(|pod| selector.matches(&pod.labels)).map(|pod| pod.uid.clone()).collect(),
+            allows_healthy: status.disruptions_allowed > 0 && status.observed_generation >= metadata.generation,
+            allows_unhealthy: spec.unhealthy_pod_eviction_policy == "AlwaysAllow"
+                || status.desired_healthy > 0 && status.current_healthy >= status.desired_healthy,
+        })
+    }
+}
+
+#[derive(Deserialize)]
+pub struct VolumeClaim {
+    spec: Option<VolumeClaimSpec>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct VolumeClaimSpec {
+    volume_name: Option<String>,
+}
+
+impl VolumeClaim {
+    pub fn volume(self) -> Option<String> {
+        self.spec?.volume_name
+    }
+}
+
+/// An Event on a NodePool.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ShiftEvent {
+    reason: String,
+    message: String,
+    last_timestamp: Time,
+    event_time: Time,
+}
+
+impl ShiftEvent {
+    pub fn shift(self) -> Option<(String, Shift)> {
+        let active = match self.reason.as_str() {
+            "ZonalShiftActive" => true,
+            "ZonalShiftCleared" => false,
+            _ => return None,
+        };
+        let at = self.last_timestamp.of_event().or(self.event_time.of_event())?;
+        let zone = self.message.split_once(" zone ")?.1.split(' ').next().filter(|zone| is_object_name(zone))?;
+        Some((zone.into(), Shift { at, active }))
     }
 }

@@ -6,21 +6,29 @@
 use super::{Api, Cache, Write, Written};
 use crate::termination::{
     Action, Class, Code, Eviction, FINALIZER, Facts, Fault, LB_EXCLUSION, Meta, Notes, Notice, Pod, Reason, Taint,
-    TimeExt,
+    TimeExt, secs,
 };
-use futures::{StreamExt, stream};
+use futures::future::join_all;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
+    time::Duration,
 };
+use tokio::{sync::Semaphore, time::Instant};
 
 const PARALLEL_EVICTIONS: usize = 8;
+/// Pods that a hanging webhook has kept waiting this long are left for the next pass, so that the block is named.
+const EVICT_FOR: Duration = secs(15);
 
 pub struct Writer<'a> {
     pub api: &'a dyn Api,
     pub cache: &'a Cache,
+    pub further_evictions: &'a Semaphore,
+    /// When the evidence for these writes becomes too old.
+    pub send_by: Option<Instant>,
 }
 
 fn annotations(meta: &Meta, notes: &Notes) -> Map<String, Value> {
@@ -55,11 +63,13 @@ impl Writer<'_> {
             Action::Annotate(_) | Action::SetConditions(_) | Action::DeleteClaim | Action::ReleaseClaim => {
                 self.write_claim(action, facts).await
             }
-            Action::Cordon(_) | Action::DeleteNode | Action::ReleaseNode => self.write_node(action, facts).await,
+            Action::Cordon(..) | Action::DeleteNode(_) | Action::ReleaseNode(_) => {
+                self.write_node(action, facts, now).await
+            }
             Action::Evict(pods) => Ok(self.remove_pods(pods, None, facts).await),
             Action::DeletePods(pods, grace) => Ok(self.remove_pods(pods, Some(grace.as_secs()), facts).await),
             Action::Notify(notice) => Ok(self.notify(notice, facts, now).await),
-            Action::Terminate { .. } | Action::Record(_) | Action::RecordAgain(_) | Action::TakeOver => Ok(false),
+            Action::Terminate(_) | Action::Record(_) | Action::RecordAgain(_) | Action::TakeOver => Ok(false),
         }
     }
 
@@ -83,7 +93,7 @@ impl Writer<'_> {
         };
         let Some((write, body)) = request else { return Ok(false) };
         // The facts keep a released claim, so that the Event after it has something to name.
-        if let Written::Claim(written) = self.api.write(write, body).await? {
+        if let Written::Claim(written) = self.api.write(write, body, self.send_by).await? {
             let written = Arc::new(written);
             self.cache.claims.write_through(&written);
             facts.claim = Some(written);
@@ -92,11 +102,13 @@ impl Writer<'_> {
         Ok(true)
     }
 
-    async fn write_node(&self, action: &Action, facts: &mut Facts) -> Result<bool, Fault> {
-        let Some(node) = facts.node.clone() else { return Ok(false) };
+    async fn write_node(&self, action: &Action, facts: &mut Facts, now: Timestamp) -> Result<bool, Fault> {
+        let Some(node) = facts.nodes().find(|node| Some(&*node.meta.name) == action.node()).cloned() else {
+            return Ok(false);
+        };
         let (meta, name) = (&node.meta, node.meta.name.as_str());
         let request = match action {
-            Action::Cordon(notes) => {
+            Action::Cordon(_, notes) => {
                 let mut patch = versioned(meta, json!({}));
                 if !node.is_tainted() {
                     patch["spec"] = json!({"taints": ([&node.taints[..], &[Taint::disrupted()]].concat())});
@@ -109,51 +121,78 @@ impl Writer<'_> {
                 }
                 Some((Write::PatchNode(name), patch))
             }
-            Action::DeleteNode => deletion(meta).map(|options| (Write::DeleteNode(name), options)),
-            Action::ReleaseNode => {
+            Action::DeleteNode(_) => deletion(meta).map(|options| (Write::DeleteNode(name), options)),
+            Action::ReleaseNode(_) => {
                 without_finalizer(meta).map(|patch| (Write::PatchNode(name), versioned(meta, patch)))
             }
             _ => None,
         };
         let Some((write, body)) = request else { return Ok(false) };
-        facts.node = match self.api.write(write, body).await {
+        let written = match self.api.write(write, body, self.send_by).await {
             Ok(Written::Node(written)) => Some(Arc::new(written)).filter(|written| remains(&written.meta, write)),
             Ok(_) => None,
             Err(fault) if fault.code == Code::NotFound => None,
             Err(fault) => return Err(fault),
         };
-        facts.node.iter().for_each(|node| self.cache.nodes.write_through(node));
-        facts.node_is_live = true;
+        written.iter().for_each(|node| self.cache.nodes.write_through(node));
+        let replace = |old: &Arc<_>| if Arc::ptr_eq(old, &node) { written.clone() } else { Some(old.clone()) };
+        facts.set_nodes(facts.nodes().filter_map(replace).collect());
+        // The write is as good as a live read, but says nothing of a twin.
+        if facts.twins.is_empty() && written.is_some() == facts.node.is_some() {
+            facts.read_at.nodes = Some(now);
+        }
         Ok(true)
     }
 
     /// Evicts them or, given a grace period, deletes them. One pod's refusal does not stop the others.
     async fn remove_pods(&self, pods: &[Pod], grace: Option<u64>, facts: &mut Facts) -> bool {
-        let remove = |index: usize| async move {
-            let pod = &pods[index];
-            let preconditions = json!({"uid": pod.uid});
-            let (write, body) = match grace {
-                Some(grace) => {
-                    (Write::DeletePod(pod), json!({"preconditions": preconditions, "gracePeriodSeconds": grace}))
-                }
-                None => {
-                    let (metadata, options) = (
-                        json!({"name": pod.name, "namespace": pod.namespace}),
-                        json!({"preconditions": preconditions}),
-                    );
-                    (
-                        Write::Evict(pod),
-                        json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options}),
-                    )
-                }
-            };
-            (pod.uid.clone(), self.api.write(write, body).await.map_or_else(eviction_of, |_| Eviction::Accepted))
+        // Going on past a pod needs its refusal, so an operator's deadline asks about every one.
+        let must_ask_all = grace.is_some() && facts.order.is_some_and(|order| order.overrides_admission);
+        let (waiting, started) = (&Mutex::new(pods.iter()), Instant::now());
+        let next = || waiting.lock().next();
+        let work_through = |permit| async move {
+            let (_permit, mut replies) = (permit, vec![]);
+            while let Some(pod) = next() {
+                let in_time = must_ask_all || started.elapsed() < EVICT_FOR;
+                replies.push((
+                    pod.uid.clone(),
+                    if in_time { self.remove_pod(pod, grace).await } else { Eviction::Postponed },
+                ));
+            }
+            replies
         };
-        let replies: Vec<_> =
-            stream::iter(0..pods.len()).map(remove).buffer_unordered(PARALLEL_EVICTIONS).collect().await;
+        let mut lanes = vec![work_through(None)];
+        while lanes.len() < pods.len().min(PARALLEL_EVICTIONS)
+            && let Ok(permit) = self.further_evictions.try_acquire()
+        {
+            lanes.push(work_through(Some(permit)));
+        }
+        let replies = join_all(lanes).await.concat();
         let any_left = replies.iter().any(|(_, reply)| *reply == Eviction::Accepted);
-        facts.evictions.extend(replies);
+        facts.evictions.extend(replies.into_iter().filter(|(_, reply)| !must_ask_all || *reply != Eviction::Postponed));
         any_left
+    }
+
+    async fn remove_pod(&self, pod: &Pod, grace: Option<u64>) -> Eviction {
+        let mut options = json!({"preconditions": {"uid": pod.uid}});
+        let (write, body) = match grace {
+            Some(grace) => {
+                options["gracePeriodSeconds"] = grace.into();
+                (Write::DeletePod(pod), options)
+            }
+            None => {
+                let metadata = json!({"name": pod.name, "namespace": pod.namespace});
+                (
+                    Write::Evict(pod),
+                    json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options}),
+                )
+            }
+        };
+        match self.api.write(write, body, self.send_by).await.map_or_else(eviction_of, |_| Eviction::Accepted) {
+            // One that is already leaving was only being hurried.
+            Eviction::Refused(why) if grace.is_some() && pod.deleted.is_none() => Eviction::Undeletable(why),
+            reply => reply,
+        }
     }
 
     /// Events are a courtesy, so a failure is only counted. The name makes a repeat a conflict.
@@ -176,12 +215,13 @@ impl Writer<'_> {
             "lastTimestamp": now.whole(),
             "count": 1,
         });
-        self.api.write(Write::CreateEvent, event).await.is_ok()
+        self.api.write(Write::CreateEvent, event, None).await.is_ok()
     }
 }
 
 fn eviction_of(fault: Fault) -> Eviction {
     match (fault.class, fault.code) {
+        (Class::Stale, _) => Eviction::Postponed,
         // The pod is gone, or another has its name.
         (_, Code::NotFound | Code::Conflict) => Eviction::Accepted,
         (Class::Blocked(Reason::PodDisruptionBudget), _) => {

@@ -5,7 +5,7 @@ mod aws;
 mod tests;
 
 use crate::{
-    termination::{ClusterName, Hint, Task},
+    termination::{ClusterName, Hint, Reason, Task},
     text::printable,
 };
 use serde::Deserialize;
@@ -15,7 +15,9 @@ use serde_json::{Value, json};
 pub const MAX_BYTES: usize = 256 * 1024;
 pub const MAX_DEPTH: usize = 32;
 const SOURCE: &str = "nodeclaim-reaper";
-const FORMAT_VERSION: u64 = 1;
+/// Format 2 is format 1 with further reasons and kinds of task.
+const NEWEST_FORMAT: u64 = 2;
+const LONGEST_NAME: usize = 253;
 
 #[derive(Debug, PartialEq)]
 pub enum Message {
@@ -45,6 +47,11 @@ impl Message {
     }
 }
 
+/// A release that reads only format 1 would dead-letter a reason that it does not know, but puts a newer format back.
+fn format_of(task: &Task) -> u64 {
+    if task.reasons().any(|reason| reason == Reason::ZonalShift) { 2 } else { 1 }
+}
+
 pub fn encode(task: &Task, cluster: &ClusterName) -> Vec<u8> {
     let envelope = json!({
         "version": "0",
@@ -53,7 +60,7 @@ pub fn encode(task: &Task, cluster: &ClusterName) -> Vec<u8> {
         "detail-type": "Termination Task",
         "time": crate::termination::TimeExt::whole(task.since),
         "resources": [],
-        "detail": {"formatVersion": FORMAT_VERSION, "cluster": cluster, "task": task},
+        "detail": {"formatVersion": format_of(task), "cluster": cluster, "task": task},
     });
     envelope.to_string().into_bytes()
 }
@@ -109,10 +116,32 @@ fn read_task(detail: &Value, cluster: &ClusterName) -> Result<Message, String> {
     let version = detail["formatVersion"].as_u64().ok_or("detail.formatVersion is missing or not a number")?;
     match detail["cluster"].as_str() {
         Some(other) if other != cluster.as_str() => Ok(Message::Foreign(printable(other))),
-        _ if version > FORMAT_VERSION => Ok(Message::Newer(version)),
+        _ if version > NEWEST_FORMAT => Ok(Message::Newer(version)),
         None => Err("detail.cluster is missing".into()),
-        Some(_) => {
-            Box::deserialize(&detail["task"]).map(Message::Task).map_err(|error| format!("detail.task: {error}"))
-        }
+        Some(_) => match Task::deserialize(&detail["task"]) {
+            Ok(task) => Ok(Message::Task(Box::new(Task { hint: bounded(task.hint)?, ..task }))),
+            // A later release may add to format 2.
+            Err(_) if version == NEWEST_FORMAT => Ok(Message::Newer(version)),
+            Err(error) => Err(format!("detail.task: {error}")),
+        },
     }
+}
+
+/// These fields are held, logged, sent on and written to annotations.
+fn bounded(hint: Hint) -> Result<Hint, String> {
+    Ok(match hint {
+        Hint::Claim { name, .. } | Hint::Node { name, .. } if name.len() > LONGEST_NAME => {
+            return Err(format!("detail.task.hint.name has {} bytes, over the limit of {LONGEST_NAME}", name.len()));
+        }
+        Hint::Maintenance { instance, event, start, as_of } => {
+            Hint::Maintenance { instance, event: printable(&event), start, as_of }
+        }
+        Hint::Follow { record } => Hint::Follow { record: Box::new(record.bounded()) },
+        Hint::Claim { .. }
+        | Hint::Node { .. }
+        | Hint::StateChange { .. }
+        | Hint::Warning { .. }
+        | Hint::Rebalance { .. }
+        | Hint::Orphan { .. } => hint,
+    })
 }

@@ -1,7 +1,7 @@
 use super::*;
 use crate::{
     support::objects::{self, in_sns, merged},
-    termination::{Cause, Record, State},
+    termination::{Cause, Record, State, mins},
 };
 
 const ID: &str = "i-0123456789abcdef0";
@@ -107,16 +107,79 @@ fn damaged_events_never_panic() {
     assert!((1000..3000).contains(&malformed), "{malformed}");
 }
 
+fn stored_tasks() -> Vec<Value> {
+    let stored = std::fs::read_to_string(crate::support::repository("tests/formats/tasks-v1.jsonl")).unwrap();
+    stored.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+fn encoded(task: &Task) -> Value {
+    serde_json::from_slice(&encode(task, &"blue".parse().unwrap())).unwrap()
+}
+
+/// Whatever one or two fields of a task or an event are replaced by, what we hold and send on is small and ends.
+#[test]
+fn no_value_in_a_body_gives_a_large_or_endless_task() {
+    let (mut random, now) = (fastrand::Rng::with_seed(2), time("2027-01-05T08:00:00Z"));
+    let odd = [
+        json!("x".repeat(100_000)),
+        json!("\u{202e}".repeat(30_000)),
+        json!(vec!["Stalled"; 10_000]),
+        json!("9999-12-30T00:00:00Z"),
+        json!("9999-12-31T23:59:59Z"),
+        json!("0000-01-01T00:00:00Z"),
+        json!(u64::MAX),
+        json!(-1.5),
+        json!({}),
+        json!(""),
+        Value::Null,
+    ];
+    let events =
+        [objects::spot_warning(ID), objects::maintenance(&[ID], 60, "upcoming"), objects::reservation_warning(ID, 9)];
+    let (bodies, mut accepted) = ([stored_tasks(), events.into()].concat(), 0);
+    for body in bodies.iter().cycle().take(1500) {
+        let mut body = body.clone();
+        for _ in 0..random.usize(1..=2) {
+            let pointer = random.choice(objects::leaves(&body)).unwrap();
+            *body.pointer_mut(&pointer).unwrap() = random.choice(&odd).unwrap().clone();
+        }
+        let tasks = match read(&body) {
+            Message::Task(task) => vec![task.capped(now, mins(5))],
+            Message::News(hints) => hints.into_iter().map(|hint| Task::of_news(hint, now)).collect(),
+            Message::Malformed(text) | Message::Foreign(text) => {
+                assert!(text.len() < 8192);
+                continue;
+            }
+            Message::Lifecycle | Message::Other | Message::Newer(_) => continue,
+        };
+        for task in tasks {
+            assert!(task.expires <= now + mins(15 * 24 * 60), "{}", task.expires);
+            assert!(encoded(&task).to_string().len() < 16_384, "{:.200}", encoded(&task).to_string());
+            assert!(matches!(read(&encoded(&task)), Message::Task(_)), "we cannot read what we would send");
+            accepted += 1;
+        }
+    }
+    assert!(accepted > 300, "{accepted}");
+}
+
+#[test]
+fn only_a_task_with_a_reason_that_format_1_lacks_goes_out_as_format_2() {
+    let Message::Task(mut task) = read(&stored_tasks()[0]) else { panic!() };
+    task.memory.blocked = Some(Reason::Stalled);
+    assert_eq!(encoded(&task)["detail"]["formatVersion"], 1);
+    task.memory.blocked = Some(Reason::ZonalShift);
+    assert_eq!(encoded(&task)["detail"]["formatVersion"], 2);
+    assert_eq!(read(&encoded(&task)), Message::Task(task.clone()));
+    let later = merged(encoded(&task), &json!({"detail": {"task": {"memory": {"blocked": "NotYetInvented"}}}}));
+    assert_eq!(read(&later), Message::Newer(2));
+}
+
 /// These are in queues. Every later release must read them whole.
 #[test]
 fn format_version_1_is_read_and_written_unchanged() {
-    let stored = std::fs::read_to_string(crate::support::repository("tests/formats/tasks-v1.jsonl")).unwrap();
     let mut kinds = vec![];
-    for line in stored.lines() {
-        let original: Value = serde_json::from_str(line).unwrap();
-        let Message::Task(task) = read(&original) else { panic!("{line}") };
-        let again: Value = serde_json::from_slice(&encode(&task, &"blue".parse().unwrap())).unwrap();
-        assert_eq!(again["detail"], original["detail"]);
+    for original in stored_tasks() {
+        let Message::Task(task) = read(&original) else { panic!("{original}") };
+        assert_eq!(encoded(&task)["detail"], original["detail"]);
         kinds.push(<&str>::from(&task.hint));
     }
     assert_eq!(kinds, <Hint as strum::VariantNames>::VARIANTS);

@@ -16,6 +16,8 @@ pub struct SqsAddress {
     pub url: Option<String>,
     pub account: Option<String>,
     pub region: Option<String>,
+    /// The URL's origin, unless it is the region's ordinary one: FIPS, dual-stack or a VPC endpoint.
+    pub endpoint: Option<String>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -55,15 +57,24 @@ impl FromStr for SqsAddress {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let mut address = Self { name: text.into(), url: None, account: None, region: None };
+        let mut address = Self { name: text.into(), url: None, account: None, region: None, endpoint: None };
         if let ["arn", _, "sqs", region, account, name] = text.split(':').collect::<Vec<_>>()[..] {
-            address = Self { name: name.into(), url: None, account: Some(account.into()), region: Some(region.into()) };
+            address = Self {
+                name: name.into(),
+                url: None,
+                account: Some(account.into()),
+                region: Some(region.into()),
+                endpoint: None,
+            };
         } else if let Some(url) =
             Url::parse(text).ok().filter(|url| url.scheme().starts_with("http") && url.authority().find('@').is_none())
         {
             let host: Vec<_> = url.host_str().unwrap_or_default().split('.').collect();
-            let region = host.windows(2).find(|pair| pair[0].starts_with("sqs") && host.contains(&"amazonaws"));
+            let is_aws = ["amazonaws", "aws", "amazonwebservices"].iter().any(|label| host.contains(label));
+            let region = host.windows(2).find(|pair| pair[0].starts_with("sqs") && is_aws);
             address.region = region.map(|pair| pair[1].into());
+            let is_ordinary = matches!(host[..], ["sqs", _, "amazonaws", ..] | [.., "queue", "amazonaws", "com"]);
+            address.endpoint = (!is_ordinary).then(|| url.origin().ascii_serialization());
             address.name = url.path().trim_end_matches('/').rsplit('/').next().unwrap_or_default().into();
             address.url = Some(text.trim_end_matches('/').into());
         }
@@ -131,6 +142,20 @@ mod tests {
             ("work".into(), Some("eu-west-1".into()))
         );
         assert_eq!(read("arn:aws-cn:sqs:cn-north-1:123456789012:a.fifo"), ("a.fifo".into(), Some("cn-north-1".into())));
+    }
+
+    #[test]
+    fn a_url_keeps_its_host_unless_that_is_the_ordinary_one() {
+        let read = |host: &str| format!("https://{host}/123456789012/work").parse::<SqsAddress>().unwrap();
+        for host in
+            ["sqs-fips.us-east-2.amazonaws.com", "sqs.us-east-2.api.aws", "vpce-0a-b1.sqs.us-east-2.vpce.amazonaws.com"]
+        {
+            assert_eq!(
+                (read(host).endpoint, read(host).region),
+                (Some(format!("https://{host}")), Some("us-east-2".into()))
+            );
+        }
+        assert_eq!(read("sqs.us-east-2.amazonaws.com").endpoint, None);
     }
 
     #[test]

@@ -4,35 +4,33 @@
 //! queue. Messages expire only at the head of a queue, so each delay has a queue of its own.
 
 use super::{
-    Delivery, Letter, PUT_BACKS, Queue, REASON, RECEIVE_LIMIT, Receipt,
+    Delivery, Letter, PUT_BACKS, Queue, REASON,
+    amqp_receive::{Subscription, fetch},
+    load::Load,
     schedule::{RUNGS, rung_above, whole_seconds},
 };
 use crate::{
-    batch::{Batcher, Call, Shape},
+    batch::{Batcher, Call, Caller, Shape, reply_each},
     classify,
     telemetry::{METRICS, metrics::count_call},
     termination::{Fault, secs},
-    text::printable,
 };
 use async_trait::async_trait;
-use futures::{FutureExt, StreamExt};
 use lapin::{
-    Acker, BasicProperties, Channel, Confirmation, Connection, ConnectionProperties, Consumer,
-    options::{BasicNackOptions, BasicPublishOptions, QueueDeclareOptions},
+    BasicProperties, Channel, Confirmation, Connection, ConnectionProperties,
+    options::{BasicPublishOptions, QueueDeclareOptions},
     types::{AMQPValue, FieldTable},
     uri::AMQPUri,
 };
 use std::{sync::Arc, time::Duration};
 use tokio::{
     sync::Mutex,
-    time::{Instant, timeout, timeout_at},
+    time::{Instant, timeout},
 };
 
 const TIMEOUT: Duration = secs(10);
 /// The broker's default of a minute would leave a hung connection unnoticed for two.
 const HEARTBEAT_SECONDS: u16 = 5;
-/// The most that a quorum queue allows.
-const MAX_PREFETCH: usize = 2000;
 /// One batch at a time: a returned message cannot be told from its neighbours, so it fails them all.
 const PUBLISH: Shape = Shape { size: 256, linger: Duration::ZERO, spacing: Duration::ZERO, in_flight: 1 };
 
@@ -57,17 +55,17 @@ struct Broker {
     uri: AMQPUri,
     queue: String,
     topology: Topology,
-    prefetch: u16,
+    load: Load,
     link: Mutex<Option<Arc<Link>>>,
 }
 
 struct Link {
     connection: Connection,
     publisher: Channel,
-    consumer: Mutex<Option<(Channel, Consumer)>>,
+    consumer: Mutex<Option<Subscription>>,
 }
 
-async fn call<T>(operation: &str, work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+pub(super) async fn call<T>(operation: &str, work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
     let result =
         timeout(TIMEOUT, work).await.unwrap_or_else(|_| Err(Fault::unavailable("RabbitMQ did not answer in time")));
     count_call(&METRICS.queue_calls, operation, &result);
@@ -81,12 +79,17 @@ impl From<lapin::Error> for Fault {
 }
 
 impl Amqp {
-    pub async fn open(uri: &AMQPUri, queue: &str, topology: Topology, prefetch: usize) -> Result<Self, Fault> {
+    pub async fn open(uri: &AMQPUri, queue: &str, topology: Topology) -> Result<Self, Fault> {
         let mut uri = uri.clone();
         uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
         uri.query.connection_timeout.get_or_insert(TIMEOUT.as_millis() as u64);
-        let prefetch = prefetch.min(MAX_PREFETCH) as u16;
-        let line = || Broker { uri: uri.clone(), queue: queue.into(), topology, prefetch, link: Mutex::new(None) };
+        let line = || Broker {
+            uri: uri.clone(),
+            queue: queue.into(),
+            topology,
+            load: Load::default(),
+            link: Mutex::new(None),
+        };
         let broker = Arc::new(line());
         broker.link().await?;
         Ok(Self { publishes: Batcher::new(Publishes(broker.clone()), PUBLISH), broker, consuming: line() })
@@ -165,27 +168,23 @@ impl Broker {
     }
 
     async fn next(&self, link: &Link, wait: Duration) -> Result<Vec<Delivery>, Fault> {
+        if self.topology == Topology::Store {
+            return call("receive", fetch(&link.publisher, &self.queue)).await;
+        }
         // Polls take turns at the one consumer. Their waits must not add up, or they would hold up a shutdown.
         let end = Instant::now() + wait.min(secs(1));
         let mut slot = link.consumer.lock().await;
-        let subscribe = async {
-            let channel = link.connection.create_channel().await?;
-            channel.basic_qos(self.prefetch, Default::default()).await?;
-            let consumer = channel
-                .basic_consume(self.queue.as_str().into(), "".into(), Default::default(), Default::default())
-                .await?;
-            Ok((channel, consumer))
-        };
-        let (_, consumer) = match &mut *slot {
+        if !self.load.has_room(end.saturating_duration_since(Instant::now())).await {
+            return Ok(vec![]);
+        }
+        let subscription = match &mut *slot {
             Some(subscription) => subscription,
-            None => slot.insert(call("receive", subscribe).await?),
+            None => slot.insert(call("receive", Subscription::start(&link.connection, &self.queue)).await?),
         };
-        let Ok(first) = timeout_at(end, consumer.next()).await else { return Ok(vec![]) };
-        let first = first.ok_or_else(|| Fault::unavailable("RabbitMQ cancelled the consumer"))?;
-        let rest = std::iter::from_fn(|| consumer.next().now_or_never().flatten());
-        let result =
-            std::iter::once(first).chain(rest).take(RECEIVE_LIMIT).map(|delivery| Ok(deliver(delivery?))).collect();
-        count_call(&METRICS.queue_calls, "receive", &result);
+        let result = subscription.next(&self.queue, &self.load, end).await;
+        if !result.as_ref().is_ok_and(Vec::is_empty) {
+            count_call(&METRICS.queue_calls, "receive", &result);
+        }
         result
     }
 }
@@ -202,15 +201,15 @@ fn table<'a>(fields: impl IntoIterator<Item = (&'a str, AMQPValue)>) -> FieldTab
     table
 }
 
-fn deliver(delivery: lapin::message::Delivery) -> Delivery {
-    let header = |name: &str| delivery.properties.headers().as_ref()?.inner().get(name);
-    let text = |name| Some(printable(&String::from_utf8_lossy(header(name)?.as_long_string()?.as_bytes())));
-    let letter = Letter {
-        reason: text(REASON),
-        put_backs: text(PUT_BACKS).and_then(|count| count.parse().ok()).unwrap_or(0),
-        body: delivery.data,
-    };
-    Delivery { letter, receipt: Box::new(delivery.acker) }
+pub(super) fn confirmed(confirmation: Confirmation) -> Result<(), Fault> {
+    match confirmation {
+        Confirmation::Ack(None) => Ok(()),
+        // An unroutable message is confirmed too.
+        Confirmation::Ack(Some(_)) => Err(Fault::unavailable("RabbitMQ had no queue for a message")),
+        Confirmation::Nack(_) | Confirmation::NotRequested => {
+            Err(Fault::unavailable("RabbitMQ did not accept a message"))
+        }
+    }
 }
 
 #[async_trait]
@@ -224,6 +223,10 @@ impl Queue for Amqp {
         self.consuming.checked(&link, self.consuming.next(&link, wait).await).await
     }
 
+    async fn give_back_prefetched(&self) {
+        self.consuming.link.lock().await.take().into_iter().for_each(close);
+    }
+
     async fn depth(&self) -> Result<u64, Fault> {
         let link = self.broker.link().await?;
         let name = self.broker.queue.as_str().into();
@@ -231,27 +234,6 @@ impl Queue for Amqp {
             Ok(link.publisher.queue_declare(name, QueueDeclareOptions::default().passive(), Default::default()).await?)
         };
         Ok(self.broker.checked(&link, call("depth", count).await).await?.message_count().into())
-    }
-}
-
-/// lapin answers `false` for a delivery of a connection that has since been lost.
-fn settled(done: bool) -> Result<(), Fault> {
-    if done {
-        Ok(())
-    } else {
-        Err(Fault::permanent("the connection was lost, so RabbitMQ will deliver the message again"))
-    }
-}
-
-#[async_trait]
-impl Receipt for Acker {
-    async fn ack(&self) -> Result<(), Fault> {
-        call("ack", async { settled(Acker::ack(self, Default::default()).await?) }).await
-    }
-
-    async fn release(&self) -> Result<(), Fault> {
-        call("visibility", async { settled(self.nack(BasicNackOptions { requeue: true, multiple: false }).await?) })
-            .await
     }
 }
 
@@ -266,19 +248,8 @@ impl Publishes {
                 table(notes.into_iter().filter_map(|(name, value)| Some((name, AMQPValue::LongString(value?.into())))));
             let persistent = BasicProperties::default().with_delivery_mode(2).with_headers(headers);
             let mandatory = BasicPublishOptions { mandatory: true, immediate: false };
-            match link
-                .publisher
-                .basic_publish("".into(), self.0.route(*delay).into(), mandatory, &letter.body, persistent)
-                .await?
-                .await?
-            {
-                Confirmation::Ack(None) => Ok(()),
-                // An unroutable message is confirmed too.
-                Confirmation::Ack(Some(_)) => Err(Fault::unavailable("RabbitMQ had no queue for a message")),
-                Confirmation::Nack(_) | Confirmation::NotRequested => {
-                    Err(Fault::unavailable("RabbitMQ did not accept a message"))
-                }
-            }
+            let route = self.0.route(*delay).into();
+            confirmed(link.publisher.basic_publish("".into(), route, mandatory, &letter.body, persistent).await?.await?)
         });
         futures::future::try_join_all(publishes).await.map(drop)
     }
@@ -289,12 +260,12 @@ impl Call for Publishes {
     type Item = (Letter, Duration);
     type Reply = ();
 
-    async fn call(&self, items: Vec<Self::Item>) -> Vec<Result<(), Fault>> {
+    async fn call(&self, items: Vec<Self::Item>, callers: Vec<Caller<()>>) {
         let result = match self.0.link().await {
             Ok(link) => self.0.checked(&link, call("send", self.publish(&link, &items)).await).await,
             // Whatever keeps us from connecting is no fault of these messages.
             Err(fault) => Err(Fault::unavailable(fault.message)),
         };
-        vec![result; items.len()]
+        reply_each(callers, std::iter::repeat(result));
     }
 }

@@ -59,8 +59,11 @@ impl Queue for Memory {
         loop {
             let (due, next) = self.take();
             if !due.is_empty() || Instant::now() >= end {
-                let deliver =
-                    |letter: Letter| Delivery { receipt: Box::new(Held(self.clone(), letter.clone())), letter };
+                let deliver = |letter: Letter| Delivery {
+                    receipt: Box::new(Held(self.clone(), letter.clone())),
+                    letter,
+                    weight: None,
+                };
                 return Ok(due.into_iter().map(deliver).collect());
             }
             let _ = timeout_at(next.map_or(end, |next| next.min(end)), self.0.changed.notified()).await;

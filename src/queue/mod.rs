@@ -2,9 +2,12 @@
 
 mod address;
 mod amqp;
+mod amqp_receive;
+mod load;
 mod memory;
 pub mod schedule;
 mod sqs;
+mod sqs_client;
 
 pub use address::{Address, AmqpAddress, SqsAddress};
 pub use amqp::{Amqp, Topology};
@@ -47,6 +50,8 @@ impl From<Vec<u8>> for Letter {
 pub struct Delivery {
     pub letter: Letter,
     pub receipt: Box<dyn Receipt>,
+    /// To be dropped with the body. Too much of it holds further receives back.
+    pub weight: Option<load::Weight>,
 }
 
 #[async_trait]
@@ -66,6 +71,8 @@ pub trait Queue: Send + Sync {
     async fn send(&self, letter: Letter, delay: Duration) -> Result<(), Fault>;
     /// Waits up to `wait` for messages, and may come back empty sooner.
     async fn receive(&self, wait: Duration) -> Result<Vec<Delivery>, Fault>;
+    /// Gives back what the broker has sent ahead of a `receive`, along with all that is unsettled.
+    async fn give_back_prefetched(&self) {}
     /// Roughly how many messages are ready.
     async fn depth(&self) -> Result<u64, Fault>;
 }

@@ -1,15 +1,20 @@
 //! SQS, with sends, deletes and visibility changes batched by ten.
 
-use super::{Delivery, Letter, PUT_BACKS, Queue, REASON, RECEIVE_LIMIT, Receipt, SqsAddress, VISIBILITY, schedule};
+use super::{
+    Delivery, Letter, PUT_BACKS, Queue, REASON, RECEIVE_LIMIT, Receipt, SqsAddress, VISIBILITY,
+    load::Load,
+    schedule,
+    sqs_client::{client, was_left_unread},
+};
 use crate::{
-    batch::{Batcher, Call, Shape},
+    batch::{Batcher, Call, Caller, Shape, reply_each},
     classify,
     telemetry::{METRICS, metrics::count_call},
     termination::{Class, Fault},
     text::printable,
 };
 use async_trait::async_trait;
-use aws_config::{Region, SdkConfig};
+use aws_config::SdkConfig;
 use aws_sdk_sqs::{
     Client,
     error::{BuildError, ProvideErrorMetadata, SdkError},
@@ -36,6 +41,9 @@ pub struct Sqs {
     settlers: Arc<(Batcher<Deletes>, Batcher<Hides>)>,
     trickling: std::sync::atomic::AtomicBool,
     attributes: HashMap<QueueAttributeName, String>,
+    /// From the URL. The redrive target is reached the same way.
+    host: Option<String>,
+    load: Load,
 }
 
 #[derive(Clone)]
@@ -56,8 +64,8 @@ where
 
 impl Sqs {
     pub async fn open(aws: &SdkConfig, address: &SqsAddress) -> Result<Self, Fault> {
-        let region = address.region.clone().map(Region::new).or(aws.region().cloned());
-        let client = Client::from_conf(aws_sdk_sqs::config::Builder::from(aws).region(region).build());
+        let load = Load::default();
+        let client = client(aws, address, load.clone());
         let url = match &address.url {
             Some(url) => url.clone(),
             None => {
@@ -77,6 +85,8 @@ impl Sqs {
                 Batcher::new(Hides(endpoint.clone()), SETTLE),
             )),
             trickling: false.into(),
+            host: address.endpoint.clone(),
+            load,
             endpoint,
         })
     }
@@ -91,7 +101,8 @@ impl Sqs {
         let policy: serde_json::Value = serde_json::from_str(self.attribute("RedrivePolicy")?).ok()?;
         let count = &policy["maxReceiveCount"];
         let count = count.as_u64().or_else(|| count.as_str()?.parse().ok()).unwrap_or(10);
-        Some((policy["deadLetterTargetArn"].as_str()?.parse().ok()?, count))
+        let target: SqsAddress = policy["deadLetterTargetArn"].as_str()?.parse().ok()?;
+        Some((SqsAddress { endpoint: self.host.clone(), ..target }, count))
     }
 
     fn deliver(&self, message: Message) -> Option<Delivery> {
@@ -101,7 +112,11 @@ impl Sqs {
             put_backs: note(PUT_BACKS).and_then(|count| count.parse().ok()).unwrap_or(0),
             body: message.body.unwrap_or_default().into_bytes(),
         };
-        Some(Delivery { letter, receipt: Box::new(Handle(self.settlers.clone(), message.receipt_handle?)) })
+        Some(Delivery {
+            weight: Some(self.load.add(letter.body.len())),
+            letter,
+            receipt: Box::new(Handle(self.settlers.clone(), message.receipt_handle?)),
+        })
     }
 }
 
@@ -128,6 +143,9 @@ impl Queue for Sqs {
 
     async fn receive(&self, wait: Duration) -> Result<Vec<Delivery>, Fault> {
         use std::sync::atomic::Ordering::Relaxed;
+        if !self.load.has_room(wait).await {
+            return Ok(vec![]);
+        }
         if self.trickling.load(Relaxed) {
             tokio::time::sleep(GATHER).await;
         }
@@ -136,8 +154,13 @@ impl Queue for Sqs {
             .max_number_of_messages(RECEIVE_LIMIT as i32)
             .wait_time_seconds(wait.as_secs() as i32)
             .visibility_timeout(VISIBILITY.as_secs() as i32)
-            .message_attribute_names("All");
-        let messages = counted("receive", "sqs:ReceiveMessage", request.send().await)?.messages.unwrap_or_default();
+            .message_attribute_names(REASON)
+            .message_attribute_names(PUT_BACKS);
+        let answer = request.send().await;
+        if answer.as_ref().is_err_and(was_left_unread) {
+            return Ok(vec![]);
+        }
+        let messages = counted("receive", "sqs:ReceiveMessage", answer)?.messages.unwrap_or_default();
         self.trickling.store(messages.len() < RECEIVE_LIMIT, Relaxed);
         Ok(messages.into_iter().filter_map(|message| self.deliver(message)).collect())
     }
@@ -196,14 +219,11 @@ fn per_entry<'a>(
 }
 
 macro_rules! batch_call {
-    ($operation:literal, $action:literal, $count:expr, $request:expr) => {{
-        let count = $count;
+    ($operation:literal, $action:literal, $callers:expr, $request:expr) => {{
+        let count = $callers.len();
         let answer = counted($operation, $action, $request.send().await);
-        per_entry(
-            $action,
-            count,
-            answer.as_ref().map(|out| (out.successful.iter().map(|entry| entry.id()).collect(), out.failed())),
-        )
+        let answer = answer.as_ref().map(|out| (out.successful.iter().map(|entry| entry.id()).collect(), out.failed()));
+        reply_each($callers, per_entry($action, count, answer))
     }};
 }
 
@@ -214,7 +234,7 @@ impl Call for Sends {
     type Item = (Letter, Duration);
     type Reply = ();
 
-    async fn admit(&self, waiting: &[Self::Item]) -> usize {
+    fn admit(&self, waiting: &[Self::Item]) -> usize {
         let mut bytes = 0;
         let fits = |(letter, _): &&Self::Item| {
             bytes += letter.body.len();
@@ -223,7 +243,7 @@ impl Call for Sends {
         waiting.iter().take_while(fits).count()
     }
 
-    async fn call(&self, items: Vec<Self::Item>) -> Vec<Result<(), Fault>> {
+    async fn call(&self, items: Vec<Self::Item>, callers: Vec<Caller<()>>) {
         let Endpoint { client, url, fifo } = &self.0;
         let entry = |id, (letter, delay): Self::Item| {
             let mut entry =
@@ -248,7 +268,7 @@ impl Call for Sends {
         batch_call!(
             "send",
             "sqs:SendMessage",
-            items.len(),
+            callers,
             client.send_message_batch().queue_url(url).set_entries(entries(items, entry))
         )
     }
@@ -261,10 +281,10 @@ impl Call for Deletes {
     type Item = String;
     type Reply = ();
 
-    async fn call(&self, items: Vec<String>) -> Vec<Result<(), Fault>> {
+    async fn call(&self, items: Vec<String>, callers: Vec<Caller<()>>) {
         let entry = |id, handle| DeleteMessageBatchRequestEntry::builder().id(id).receipt_handle(handle).build();
         let request = self.0.client.delete_message_batch().queue_url(&self.0.url);
-        batch_call!("ack", "sqs:DeleteMessage", items.len(), request.set_entries(entries(items, entry)))
+        batch_call!("ack", "sqs:DeleteMessage", callers, request.set_entries(entries(items, entry)))
     }
 }
 
@@ -275,17 +295,12 @@ impl Call for Hides {
     type Item = (String, Duration);
     type Reply = ();
 
-    async fn call(&self, items: Vec<Self::Item>) -> Vec<Result<(), Fault>> {
+    async fn call(&self, items: Vec<Self::Item>, callers: Vec<Caller<()>>) {
         let entry = |id, (handle, hidden): Self::Item| {
             let entry = ChangeMessageVisibilityBatchRequestEntry::builder().id(id).receipt_handle(handle);
             entry.visibility_timeout(hidden.as_secs() as i32).build()
         };
         let request = self.0.client.change_message_visibility_batch().queue_url(&self.0.url);
-        batch_call!(
-            "visibility",
-            "sqs:ChangeMessageVisibility",
-            items.len(),
-            request.set_entries(entries(items, entry))
-        )
+        batch_call!("visibility", "sqs:ChangeMessageVisibility", callers, request.set_entries(entries(items, entry)))
     }
 }

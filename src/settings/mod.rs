@@ -7,14 +7,14 @@ pub use table::SETTINGS;
 
 use crate::{
     queue::{Address, SqsAddress},
-    termination::{ClusterName, Interruptions, Mode, Policy, parse_duration, secs},
+    termination::{ClusterName, Interruptions, Mode, Policy, is_object_name, parse_duration, secs},
     text::printable,
 };
 use clap::ArgMatches;
 use file::File;
 use std::{
     fmt::Display,
-    net::{SocketAddr, ToSocketAddrs},
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs},
     ops::RangeInclusive,
     path::PathBuf,
     str::FromStr,
@@ -32,7 +32,8 @@ pub struct Usage(pub String);
 pub struct Settings {
     cluster: Option<ClusterName>,
     pub mode: Mode,
-    pub listen: SocketAddr,
+    /// The first of these that can be bound.
+    pub listen: Vec<SocketAddr>,
     pub queue: Option<Address>,
     pub events: Option<SqsAddress>,
     pub dead_letter: Option<Address>,
@@ -220,9 +221,15 @@ fn interval(text: &str) -> Result<Duration, String> {
     expect(Some(parse_duration(text)?).filter(|interval| *interval >= secs(1)), text, "at least 1s")
 }
 
-fn listen(text: &str) -> Result<SocketAddr, String> {
-    let port = text.trim_start_matches(':').parse::<u16>().ok().map(|port| SocketAddr::from(([0, 0, 0, 0], port)));
-    expect(port.or_else(|| text.to_socket_addrs().ok()?.next()), text, "an address like 0.0.0.0:8080")
+fn listen(text: &str) -> Result<Vec<SocketAddr>, String> {
+    // The IPv6 wildcard takes IPv4 too. The second is for a host without IPv6.
+    let everywhere = |port: u16| vec![(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()];
+    let port = text.trim_start_matches(':').parse().ok().map(everywhere);
+    expect(
+        port.or_else(|| Some(vec![text.to_socket_addrs().ok()?.next()?])),
+        text,
+        "an address like :8080 or 127.0.0.1:8080",
+    )
 }
 
 /// The console shows an account id with hyphens.
@@ -233,9 +240,7 @@ fn account(text: &str) -> Result<String, String> {
 }
 
 fn object_name(text: &str) -> Result<String, String> {
-    let valid =
-        (1..=253).contains(&text.len()) && text.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'));
-    expect(valid.then(|| text.into()), text, "a Kubernetes name")
+    expect(is_object_name(text).then(|| text.into()), text, "a Kubernetes name")
 }
 
 fn work_queue(text: &str) -> Result<Address, String> {

@@ -29,7 +29,7 @@ macro_rules! settings {
 pub const SETTINGS: &[Setting] = settings! {
     "cluster-name" "NAME" None, ALL, "The cluster's name, as in its instances' kubernetes.io/cluster/<name> tag";
     "mode" "MODE" Some("assist"), FLEET, "own, assist or observe";
-    "listen" "ADDR" Some("0.0.0.0:8080"), RUN, "Where /metrics, /healthz and /readyz are served";
+    "listen" "ADDR" Some(":8080"), RUN, "Where /metrics, /healthz and /readyz are served. With no host, on every IPv4 and IPv6 address";
     "queue" "QUEUE" None, QUEUES, "The work queue: an SQS name, URL or ARN, or an amqp[s]:// URL. Without it, in memory";
     "events" "QUEUE" None, QUEUES, "A further SQS queue that EventBridge fills";
     "dead-letter" "QUEUE" None, QUEUES, "Where bad messages go. Without it, the redrive target or RabbitMQ's <queue>.dead";

@@ -22,6 +22,20 @@ const EC2_CALLS: [&str; 3] = ["describe", "terminate", "describe_attribute"];
 const QUEUE_CALLS: [&str; 6] = ["connect", "send", "receive", "ack", "visibility", "depth"];
 const API_CALLS: [&str; 9] = ["get", "list", "watch", "patch", "delete", "evict", "event", "lease", "review"];
 
+/// Work that lived only in a message or a channel, and was given up.
+#[derive(Clone, Copy, strum::IntoStaticStr, strum::VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum Dropped {
+    /// A change in the cluster that the bridge had no room for.
+    Change,
+    /// A vanished object that a follower had no room to remember.
+    Handover,
+    /// A task that the leader did not get into the queue.
+    Unsent,
+    /// A warning, a recommendation or a notice whose time ran out before it was acted on.
+    Expired,
+}
+
 macro_rules! metrics {
     ($($field:ident: $kind:ty = $make:expr;)*) => {
         pub struct Metrics { $(pub $field: $kind,)* }
@@ -47,6 +61,7 @@ metrics! {
     redeliveries: IntCounterVec = counters("redeliveries_total", "Delayed redeliveries scheduled", &[
         ("reason", &[Wait::VARIANTS, Reason::VARIANTS, &["Backlog"]].concat()),
     ]);
+    dropped: IntCounterVec = counters("dropped_total", "Work that was given up", &[("what", Dropped::VARIANTS)]);
     ec2_calls: IntCounterVec = calls("ec2_calls_total", "Calls to EC2", &EC2_CALLS);
     queue_calls: IntCounterVec = calls("queue_calls_total", "Calls to SQS or RabbitMQ", &QUEUE_CALLS);
     api_calls: IntCounterVec = calls("api_calls_total", "Calls to the Kubernetes API server", &API_CALLS);
@@ -75,7 +90,8 @@ metrics! {
     depth: IntGaugeVec = gauges("queue_depth", "Messages waiting", &[("queue", &["work", "dead_letter"])]);
     karpenter: IntGaugeVec = gauges("karpenter_state", "1 for the state of Karpenter's Lease", &[("state", Karpenter::VARIANTS)]);
     takeover_active: IntGauge = IntGauge::new("takeover_active", "1 while assist drives every claim");
-    leader: IntGauge = IntGauge::new("leader", "1 on the replica that runs the bridge");
+    leader: IntGauge = IntGauge::new("leader", "1 on the replica that runs the bridge, while it is able to");
+    lease_conflict: IntGauge = IntGauge::new("lease_conflict", "1 while the Lease is held by a fleet with another queue");
     in_flight: IntGauge = IntGauge::new("passes_in_flight", "Passes under way");
     dependency_up: IntGaugeVec = gauges("dependency_up", "0 while a dependency fails", &[("dependency", Dependency::VARIANTS)]);
     event_source: IntGauge = IntGauge::new("event_source", "1 if EventBridge is expected to deliver events");
@@ -122,6 +138,10 @@ impl Metrics {
         self.info.with_label_values(&[env!("CARGO_PKG_VERSION"), &policy.mode.to_string()]).set(1);
         self.event_source.set(policy.event_source.into());
         Ok(registry)
+    }
+
+    pub fn count_dropped(&self, what: Dropped, count: usize) {
+        self.dropped.with_label_values(&[<&str>::from(what)]).inc_by(count as u64);
     }
 
     pub fn count_claims(&self, terminating: &[Arc<Claim>], now: Timestamp) {

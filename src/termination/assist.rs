@@ -1,7 +1,7 @@
 //! A termination that Karpenter drives: explain it, and step in only when Karpenter does not move.
 
 use super::{
-    Action, Block, Claim, Decision, Hint, Instance, Need, Note, Pace, Stage, Step, TimeExt, Truth, Wait,
+    Action, Block, Claim, Decision, Hint, Instance, Need, Note, Pace, Reason, Stage, Step, TimeExt, Truth, Wait,
     decide::{Context, Decided},
     drive::{name_bad_deadline, release},
     evacuate::{Progress, evacuate},
@@ -30,9 +30,11 @@ pub(super) fn decide(cx: Context, claim: &Claim) -> Decided {
     };
     if let Some(fault) = &cx.facts.failure {
         // Our own trouble does not block Karpenter. It goes on the claim only if it lasts and nothing moves.
+        // Trouble with this very instance blocks Karpenter too.
         let failing = cx.facts.task.memory.failing_since.unwrap_or(cx.now);
         let standing = Standing::failed(cx, Step::Inspect, claim.moved(), fault);
-        return if standing.is_overdue(cx.now) && cx.now.after(failing) >= LASTING_FAILURE {
+        let is_shared = standing.lasting_error && !fault.about.is_empty();
+        return if is_shared || standing.is_overdue(cx.now) && cx.now.after(failing) >= LASTING_FAILURE {
             settle(standing)
         } else {
             Ok(Standing { since: failing, ..standing }.unrecorded(cx))
@@ -61,9 +63,15 @@ pub(super) fn decide(cx: Context, claim: &Claim) -> Decided {
     if standing.block.as_ref().is_some_and(excuses_karpenter) {
         return settle(standing);
     }
+    let was_shifted = claim.conditions.block().is_some_and(|(block, _)| block.reason == Reason::ZonalShift);
     let just_freed = claim.conditions.block().is_some_and(|(block, _)| excuses_karpenter(&block));
     let since = if just_freed { cx.now } else { last_movement(cx, claim) };
     let takeover = since.plus(STALLED);
+    if (was_shifted || cx.now >= takeover)
+        && let Some(block) = zonal_shift(cx, claim)?
+    {
+        return settle(Standing::blocked(standing.step, claim.moved(), block));
+    }
     if cx.now >= takeover && !explaining {
         let message = "Karpenter has not moved this unblocked claim for 10 minutes, so nodeclaim-reaper drives it";
         let mark = Action::Annotate(vec![Note::TakenOverAt.at(cx.now)]);
@@ -92,23 +100,34 @@ fn explain(cx: Context, claim: &Claim, instance: &Instance) -> Result<Standing, 
             Standing::blocked(Step::Shutdown, accepted, Block::ineffective(id))
         });
     }
-    if let Some(node) = cx.node()?.filter(|_| instance.state.runs_pods()) {
+    if cx.node()?.is_some() && instance.state.runs_pods() {
         // Karpenter writes its conditions; this copy only dates the steps that it has not written.
         let mut conditions = claim.conditions.clone();
         conditions.advance(Stage::Drained, Truth::Unknown, "Draining", claim.moved());
         conditions.advance(Stage::VolumesDetached, Truth::Unknown, "AwaitingVolumeDetachment", {
             claim.conditions.reached(Stage::Drained).unwrap_or(cx.now)
         });
-        if let Some(Progress::Wait(standing)) = evacuate(cx, node, &mut conditions, claim.deadline(), false)? {
+        if let Some(Progress::Wait(standing)) = evacuate(cx, &mut conditions, claim.deadline(), false)? {
             return Ok(name_bad_deadline(claim, standing));
         }
     }
     let since = claim.moved();
-    let slow = cx.policy.explain_only || cx.now >= since.plus(TERMINATE_GRACE);
-    Ok(if slow && cx.facts.protected.ok_or(Need::Protection)? {
-        Standing::blocked(Step::Terminate, since, Block::protection(id))
-    } else {
-        let detail = format!("nothing holds {id}, yet it has not been terminated. Check Karpenter's log");
-        Standing::waiting(Step::Terminate, Wait::Karpenter, since, detail)
-    })
+    if cx.policy.explain_only || cx.now >= since.plus(TERMINATE_GRACE) {
+        if let Some(block) = zonal_shift(cx, claim)? {
+            return Ok(Standing::blocked(Step::Terminate, since, block));
+        }
+        if let Some(protection) = cx.facts.protection.ok_or(Need::Protection)? {
+            return Ok(Standing::blocked(Step::Terminate, since, Block::protection(id, protection)));
+        }
+    }
+    let detail = format!("nothing holds {id}, yet it has not been terminated. Check Karpenter's log");
+    let wake = Some(since.plus(TERMINATE_GRACE));
+    Ok(Standing { wake, ..Standing::waiting(Step::Terminate, Wait::Karpenter, since, detail) })
+}
+
+fn zonal_shift(cx: Context, claim: &Claim) -> Result<Option<Block>, Need> {
+    let shifts = cx.facts.zonal_shifts.as_ref().ok_or(Need::ZonalShifts)?;
+    let recorded = claim.conditions.block().filter(|(block, _)| block.reason == Reason::ZonalShift);
+    let zone = claim.provider.zone().filter(|zone| shifts.is_active(zone, recorded.map(|(_, since)| since), cx.now));
+    Ok(zone.map(Block::zonal_shift))
 }

@@ -1,7 +1,7 @@
 //! What holds a termination, in words that name the object and the remedy.
 //! A message holds no counter or age, so that it is written once.
 
-use super::{Attachment, Class, Facts, Fault, InstanceId, Pod};
+use super::{Attachment, Class, Facts, Fault, InstanceId, Pod, Protection};
 use crate::text::printable;
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +32,7 @@ pub enum Reason {
     TerminateIneffective,
     SlowShutdown,
     Stalled,
+    ZonalShift,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -80,8 +81,24 @@ impl Block {
         Self::new(Reason::EvictionRefused, message)
     }
 
+    pub(super) fn deletion_refused(pod: &Pod, why: &str) -> Self {
+        let message = format!(
+            "Pod {pod} is due to be deleted for the deadline, and admission refuses that. Fix the cause, or go on \
+             without the pod by `nodeclaim-reaper terminate --deadline` (cause: {why})"
+        );
+        Self::new(Reason::EvictionRefused, message)
+    }
+
+    pub(super) fn zonal_shift(zone: &str) -> Self {
+        let message = format!(
+            "Zone {zone} is under a zonal shift, and Karpenter terminates nothing there until it ends. \
+             Wait for that, or end this claim now with `nodeclaim-reaper terminate`"
+        );
+        Self::new(Reason::ZonalShift, message)
+    }
+
     pub(super) fn attachment(attachment: &Attachment) -> Self {
-        let (name, volume) = (&attachment.meta.name, attachment.volume.as_deref().unwrap_or("inline"));
+        let (name, volume) = (&attachment.meta.name, attachment.volume.as_deref().unwrap_or_default());
         let message = format!(
             "VolumeAttachment {name} (volume {volume}) is still attached to Node {}. \
              Check its CSI driver: kubectl describe volumeattachment {name}",
@@ -90,10 +107,10 @@ impl Block {
         Self::new(Reason::VolumeAttachment, message)
     }
 
-    pub(super) fn protection(id: &InstanceId) -> Self {
+    pub(super) fn protection(id: &InstanceId, protection: Protection) -> Self {
         let message = format!(
-            "Instance {id} has termination protection. If it may go, run: \
-             aws ec2 modify-instance-attribute --instance-id {id} --no-disable-api-termination"
+            "Instance {id} has {protection} protection. If it may go, run: \
+             aws ec2 modify-instance-attribute --instance-id {id} --no-disable-api-{protection}"
         );
         Self::new(Reason::TerminationProtection, message)
     }
@@ -121,9 +138,10 @@ impl Block {
     /// The block for a fault that will not pass by itself.
     pub(super) fn of_fault(fault: &Fault, instance: Option<&InstanceId>) -> Option<Self> {
         match (fault.class, instance) {
-            (Class::Retryable, _) => None,
+            (Class::Retryable | Class::Stale, _) => None,
             (Class::Permanent, _) => Some(Self::stalled(&fault.message)),
-            (Class::Blocked(Reason::TerminationProtection), Some(id)) => Some(Self::protection(id)),
+            (Class::Protected(protection), Some(id)) => Some(Self::protection(id, protection)),
+            (Class::Protected(_), None) => Some(Self::new(Reason::TerminationProtection, &fault.message)),
             (Class::Blocked(Reason::Unauthorized), _) => {
                 let message = format!("A permission is missing; `nodeclaim-reaper doctor` names each one. {fault}");
                 Some(Self::new(Reason::Unauthorized, message))

@@ -25,23 +25,19 @@ pub enum Truth {
     Unknown,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Condition {
-    #[serde(rename = "type")]
     pub kind: Box<str>,
     pub status: Truth,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<Box<str>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<Box<str>>,
-    #[serde(rename = "lastTransitionTime")]
     pub since: Timestamp,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    /// The time as someone else wrote it, where `since` would not be written back the same.
+    pub since_text: Option<Box<str>>,
     pub observed_generation: Option<i64>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Conditions(pub Vec<Condition>);
 
 impl Conditions {
@@ -107,7 +103,15 @@ impl Conditions {
     pub fn put(&mut self, stage: Stage, status: Truth, reason: &str, message: &str, since: Timestamp) {
         let kind: &str = stage.into();
         let (reason, message) = (Some(reason.into()), Some(message.into()));
-        let condition = Condition { kind: kind.into(), status, reason, message, since, observed_generation: None };
+        let condition = Condition {
+            kind: kind.into(),
+            status,
+            reason,
+            message,
+            since,
+            since_text: None,
+            observed_generation: None,
+        };
         match self.0.iter_mut().find(|old| &*old.kind == kind) {
             Some(old) => *old = condition,
             None => self.0.push(condition),

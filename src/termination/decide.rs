@@ -112,7 +112,13 @@ impl<'a> Context<'a> {
     }
 
     pub fn live_node(self) -> Result<Option<&'a Node>, Need> {
-        if self.facts.node_is_live { Ok(self.facts.node.as_deref()) } else { Err(Need::LiveNode) }
+        self.facts.read_at.nodes.map(|_| self.facts.node.as_deref()).ok_or(Need::LiveNode)
+    }
+
+    /// No resourceVersion guards an EC2 call, so a cache that may lag is not enough before one.
+    pub fn confirm_before_terminate(self) -> Result<(), Need> {
+        self.facts.read_at.cache.ok_or(Need::CaughtUp)?;
+        self.live_node().map(drop)
     }
 
     /// The cached Node, unless the claim names one that the cache has not seen.
@@ -145,10 +151,14 @@ impl<'a> Context<'a> {
         standing
     }
 
-    /// Removes what is left of the Node once its instance is gone.
-    pub fn release_node(self) -> Result<Vec<Action>, Need> {
-        let Some(node) = self.node()? else { return Ok(vec![]) };
-        let delete = node.meta.deleted.is_none().then_some(Action::DeleteNode);
-        Ok(delete.into_iter().chain(node.meta.is_held().then_some(Action::ReleaseNode)).collect())
+    /// Removes what is left of the Nodes once their instance is gone.
+    pub fn release_nodes(self) -> Result<Vec<Action>, Need> {
+        self.node()?;
+        let mut actions = vec![];
+        for Node { meta, .. } in self.facts.nodes().map(|node| &**node) {
+            actions.extend(meta.deleted.is_none().then(|| Action::DeleteNode(meta.name.clone())));
+            actions.extend(meta.is_held().then(|| Action::ReleaseNode(meta.name.clone())));
+        }
+        Ok(actions)
     }
 }

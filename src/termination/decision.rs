@@ -1,6 +1,6 @@
 //! What `decide` answers.
 
-use super::{Block, Conditions, Notes, Pod, Record, TimeExt};
+use super::{Block, Conditions, Notes, Pod, Reason, Record, TimeExt};
 use jiff::Timestamp;
 use serde::Serialize;
 use std::time::Duration;
@@ -31,23 +31,38 @@ pub enum Step {
 pub enum Action {
     Annotate(Notes),
     DeleteClaim,
-    /// Taint, label and annotate the Node.
-    Cordon(Notes),
-    DeleteNode,
+    /// Taint, label and annotate the Node of that name.
+    Cordon(String, Notes),
+    DeleteNode(String),
     Evict(Vec<Pod>),
     DeletePods(Vec<Pod>, Duration),
-    /// `alone` keeps an instance that EC2 has refused before out of other instances' batches.
-    Terminate {
-        alone: bool,
-    },
+    Terminate(Attempt),
     SetConditions(Conditions),
-    ReleaseNode,
+    ReleaseNode(String),
     Record(Box<Record>),
     /// Only for the outcomes queue, which must get it at least once. The log and the metrics would count it twice.
     RecordAgain(Box<Record>),
     ReleaseClaim,
     Notify(Notice),
     TakeOver,
+}
+
+/// What came of earlier calls to terminate the instance. Those in trouble must not use up the others' tokens.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Attempt {
+    First,
+    AfterNoEffect,
+    AfterRefusal,
+}
+
+impl Attempt {
+    pub(super) fn after(block: Option<Reason>) -> Self {
+        match block {
+            Some(Reason::TerminationProtection | Reason::Unauthorized) => Self::AfterRefusal,
+            Some(Reason::TerminateIneffective) => Self::AfterNoEffect,
+            _ => Self::First,
+        }
+    }
 }
 
 /// A Kubernetes Event on the claim, or on the Node where there is no claim.
@@ -59,6 +74,15 @@ pub struct Notice {
 }
 
 impl Action {
+    /// The name of the Node that it changes.
+    pub fn node(&self) -> Option<&str> {
+        if let Self::Cordon(name, _) | Self::DeleteNode(name) | Self::ReleaseNode(name) = self {
+            Some(name)
+        } else {
+            None
+        }
+    }
+
     pub(super) fn notify(reason: &'static str, message: impl Into<String>) -> Self {
         Self::Notify(Notice { warning: false, reason, message: message.into() })
     }

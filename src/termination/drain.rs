@@ -8,7 +8,14 @@ use jiff::Timestamp;
 
 /// The pods that the drain waits for, by tier and then by name, so that a block names the same pod each time.
 fn leaving(cx: Context<'_>) -> Result<Vec<&Pod>, Need> {
-    let mut pods: Vec<&Pod> = cx.pods()?.iter().filter(|pod| !pod.is_finished() && !pod.stays(cx.now)).collect();
+    let overridden = cx
+        .facts
+        .order
+        .is_some_and(|order| order.overrides_admission && order.deadline.is_some_and(|deadline| cx.now >= deadline));
+    let is_given_up =
+        |pod: &Pod| overridden && matches!(cx.facts.evictions.get(&pod.uid), Some(Eviction::Undeletable(_)));
+    let mut pods: Vec<&Pod> =
+        cx.pods()?.iter().filter(|pod| !pod.is_finished() && !pod.stays(cx.now) && !is_given_up(pod)).collect();
     pods.sort_by_key(|pod| (pod.tier(), &pod.namespace, &pod.name));
     Ok(pods)
 }
@@ -55,7 +62,10 @@ pub(super) fn drain(
     });
     let since = set_off.fold(since, Ord::max);
     let mut standing = Standing::waiting(Step::Drain, Wait::Drain, since, detail);
-    let mut held = None;
+    let mut held = pods.iter().find_map(|pod| match cx.facts.evictions.get(&pod.uid) {
+        Some(Eviction::Undeletable(why)) => Some(Block::deletion_refused(pod, why)),
+        _ => None,
+    });
     for pod in tier {
         let predicted = if acting || is_protected(pod) { None } else { predict(cx, pod)? };
         let block = match predicted.as_ref().or(cx.facts.evictions.get(&pod.uid)) {
@@ -65,7 +75,9 @@ pub(super) fn drain(
                 Block::budget(pod, name)
             }
             Some(Eviction::Refused(why)) => Block::eviction_refused(pod, why),
-            Some(Eviction::Accepted | Eviction::Failed(_)) | None => continue,
+            Some(Eviction::Accepted | Eviction::Undeletable(_) | Eviction::Postponed | Eviction::Failed(_)) | None => {
+                continue;
+            }
         };
         held.get_or_insert(block);
     }

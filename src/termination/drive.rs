@@ -1,8 +1,8 @@
 //! The steps of a termination that we drive ourselves.
 
 use super::{
-    Action, Block, Claim, Conditions, Decision, Ending, Finisher, Instance, Karpenter, Mode, Note, Outcome, Pace,
-    Reason, Record, Stage, Step, TimeExt,
+    Action, Attempt, Block, Claim, Conditions, Decision, Ending, Finisher, Instance, Karpenter, Mode, Note, Outcome,
+    Pace, Reason, Record, Stage, Step, TimeExt,
     decide::{Context, Decided},
     evacuate::{Progress, cordon, evacuate},
     presence::{Presence, presence},
@@ -39,9 +39,9 @@ pub(super) fn decide(cx: Context, claim: &Claim) -> Decided {
 
     let node = cx.node()?;
     let mut actions = deadline(cx, claim);
-    actions.extend(node.map(|node| cordon(cx, node)).unwrap_or_default());
+    actions.extend(cordon(cx));
     if !actions.is_empty() {
-        if let Some(node) = node.filter(|node| !node.is_tainted()) {
+        for node in cx.facts.nodes().filter(|node| !node.is_tainted()) {
             actions.push(Action::notify("Cordoned", format!("Cordoned Node {}", node.meta.name)));
         }
         return Ok(Decision::again(Step::Cordon, actions));
@@ -61,15 +61,19 @@ pub(super) fn decide(cx: Context, claim: &Claim) -> Decided {
             let wake = Some(effective.max(cx.now.plus(secs(1))));
             return settle(Standing { wake, ..after_terminate(cx, claim, instance, accepted) }, conditions);
         }
-        if !is_contested(cx, claim, accepted) {
+        let contested = is_contested(cx, claim, accepted);
+        if !contested {
             conditions.remove(Stage::InstanceTerminating);
+        }
+        // The block paces the repeats, so it is written even where the condition has to stay.
+        if !contested || claim.conditions.block().is_none_or(|(block, _)| block.reason == Reason::Stalled) {
             let standing = Standing::blocked(Step::Terminate, cx.now, Block::ineffective(&instance.id));
             return Ok(Decision { outcome: Outcome::Again, ..standing.record(cx, claim, conditions, true) });
         }
     }
 
-    if let Some(node) = node.filter(|_| instance.state.runs_pods()) {
-        match evacuate(cx, node, &mut conditions, claim.deadline(), true)? {
+    if node.is_some() && instance.state.runs_pods() {
+        match evacuate(cx, &mut conditions, claim.deadline(), true)? {
             Some(Progress::Act(step, actions)) => return Ok(Decision::again(step, actions)),
             Some(Progress::Wait(standing)) => return settle(name_bad_deadline(claim, standing), conditions),
             None => {}
@@ -110,11 +114,9 @@ fn is_contested(cx: Context, claim: &Claim, accepted: Timestamp) -> bool {
 fn terminate(cx: Context, claim: &Claim, instance: &Instance, mut conditions: Conditions) -> Decided {
     let mut decision = match &cx.facts.terminate {
         None => {
-            // No resourceVersion guards an EC2 call, so the cache is not enough here.
-            cx.live_node()?;
-            let refused = [Reason::TerminationProtection, Reason::Unauthorized];
-            let alone = claim.conditions.block().is_some_and(|(block, _)| refused.contains(&block.reason));
-            return Ok(Decision::again(Step::Terminate, vec![Action::Terminate { alone }]));
+            cx.confirm_before_terminate()?;
+            let attempt = Attempt::after(claim.conditions.block().map(|(block, _)| block.reason));
+            return Ok(Decision::again(Step::Terminate, vec![Action::Terminate(attempt)]));
         }
         Some(Err(fault)) => {
             let ready = conditions.reached(Stage::Drained).map(|drained| drained.plus(cx.policy.deregistration_delay));
@@ -129,7 +131,15 @@ fn terminate(cx: Context, claim: &Claim, instance: &Instance, mut conditions: Co
     if cx.facts.node.is_some() {
         decision.actions.push(Action::notify("Terminating", format!("Terminating instance {}", instance.id)));
     }
+    decision.actions.extend(name_pods_left(cx));
     Ok(decision)
+}
+
+/// The Event for a terminate that an operator's deadline has taken past pods that admission would not delete.
+pub(super) fn name_pods_left(cx: Context) -> Option<Action> {
+    let pods = cx.facts.undeletable_pods();
+    let message = format!("Terminated with pods that admission would not delete: {}", pods.join(", "));
+    (!pods.is_empty()).then(|| Action::warn("PodsLeft", crate::text::printable(&message)))
 }
 
 /// Repeats back off from the first terminate that had no effect, whose time the block keeps.
@@ -144,7 +154,7 @@ fn after_terminate(cx: Context, claim: &Claim, instance: &Instance, accepted: Ti
 
 /// The record goes out before the finalizer does, so that a crash between them can only repeat it.
 pub(super) fn release(cx: Context, claim: &Claim, ending: Ending) -> Decided {
-    let mut actions = cx.release_node()?;
+    let mut actions = cx.release_nodes()?;
     if !claim.meta.is_held() {
         return Ok(Decision::done(Step::Release, actions));
     }

@@ -17,29 +17,33 @@ pub(super) enum Progress {
     Wait(Standing),
 }
 
-/// Taints and labels the Node, then deletes it if Karpenter's finalizer will hold it.
-pub(super) fn cordon(cx: Context, node: &Node) -> Vec<Action> {
-    let mut notes = vec![];
-    let cordoned = node.is_tainted() && node.excluded_from_load_balancers;
-    // With no claim, the Node carries the times that a restart must not lose.
+/// Taints and labels each Node, then deletes it if Karpenter's finalizer will hold it.
+pub(super) fn cordon(cx: Context) -> Vec<Action> {
+    cx.facts.nodes().flat_map(|node| cordon_one(cx, node)).collect()
+}
+
+fn cordon_one(cx: Context, node: &Node) -> Vec<Action> {
+    let (name, mut notes) = (&node.meta.name, vec![]);
     let claimless = cx.facts.claim.is_none();
-    if !node.is_tainted() || claimless && node.meta.time(Note::CordonedAt).is_none() {
-        notes.push(Note::CordonedAt.at(cx.now));
+    let cordoned = node.is_tainted() && node.excluded_from_load_balancers;
+    // The mark keeps the work alive should the claim and every message be lost.
+    if !node.is_tainted() || node.meta.time(Note::CordonedAt).is_none() {
+        let by_karpenter = node.meta.deleted.filter(|_| node.is_tainted() && !claimless);
+        notes.push(Note::CordonedAt.at(by_karpenter.unwrap_or(cx.now)));
     }
     if let Some(deadline) = cx.facts.order.and_then(|order| order.deadline).filter(|_| claimless)
         && node.meta.time(Note::Deadline).is_none_or(|current| deadline.whole() < current)
     {
         notes.push(Note::Deadline.at(deadline));
     }
-    let patch = (!cordoned || !notes.is_empty()).then_some(Action::Cordon(notes));
-    let delete = (node.meta.is_held() && node.meta.deleted.is_none()).then_some(Action::DeleteNode);
+    let patch = (!cordoned || !notes.is_empty()).then(|| Action::Cordon(name.clone(), notes));
+    let delete = (node.meta.is_held() && node.meta.deleted.is_none()).then(|| Action::DeleteNode(name.clone()));
     patch.into_iter().chain(delete).collect()
 }
 
 /// Advances `conditions` as far as the Node allows. `None` means that the instance may be terminated.
 pub(super) fn evacuate(
     cx: Context,
-    node: &Node,
     conditions: &mut Conditions,
     deadline: Option<Timestamp>,
     acting: bool,
@@ -54,17 +58,22 @@ pub(super) fn evacuate(
     {
         return Ok(Some(progress));
     }
-    let earliest = draining.max(node.meta.time(Note::CordonedAt)).map(|start| start.min(now).surely_plus(MIN_DRAIN));
+    let cordoned = cx.facts.nodes().filter_map(|node| node.meta.time(Note::CordonedAt)).max();
+    // A time that is still ahead is wrong, and waiting for it could take years.
+    let earliest = draining
+        .max(cordoned.filter(|cordoned| *cordoned < now.plus(MIN_DRAIN)))
+        .map(|start| start.min(now).surely_plus(MIN_DRAIN));
     if let Some(earliest) = earliest.filter(|earliest| acting && now < *earliest) {
         let detail = "watching for pods that raced the taint".into();
         return Ok(Some(Progress::Wait(Standing::until(Step::Drain, Wait::Drain, earliest, detail))));
     }
     conditions.reach(Stage::Drained, now);
 
-    let mut attachments = cx.facts.attachments.iter().peekable();
+    // An inline volume goes with its pod, so Karpenter does not wait for it either.
+    let mut attachments = cx.facts.attachments.iter().filter(|attachment| attachment.volume.is_some()).peekable();
     let kept =
         if attachments.peek().is_some() { cx.facts.kept_volumes.as_deref().ok_or(Need::KeptVolumes)? } else { &[] };
-    match attachments.find(|attachment| attachment.volume.as_ref().is_none_or(|volume| !kept.contains(volume))) {
+    match attachments.find(|attachment| attachment.volume.as_ref().is_some_and(|volume| !kept.contains(volume))) {
         None => conditions.reach(Stage::VolumesDetached, now),
         Some(_) if overdue => {
             conditions.advance(Stage::VolumesDetached, Truth::False, "TerminationGracePeriodElapsed", now)

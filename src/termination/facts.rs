@@ -1,8 +1,8 @@
 //! Everything that `decide` may look at.
 
 use super::{
-    Attachment, Budget, Cause, Claim, Fault, Identity, InstanceId, Karpenter, Node, Pod, Reason, Record, Sighting,
-    State, TimeExt, Uid, mins,
+    Attachment, Budget, Cause, Claim, Fault, Identity, InstanceId, Karpenter, Node, Pod, Protection, ReadAt, Reason,
+    Record, Sighting, State, TimeExt, Uid, ZonalShifts, mins,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -74,6 +74,18 @@ impl Hint {
         }
     }
 
+    fn shelf_life(&self) -> Duration {
+        match self {
+            Self::Maintenance { .. } => mins(14 * 24 * 60),
+            Self::Rebalance { .. } | Self::Follow { .. } => mins(60),
+            Self::Claim { .. }
+            | Self::Node { .. }
+            | Self::StateChange { .. }
+            | Self::Warning { .. }
+            | Self::Orphan { .. } => mins(10),
+        }
+    }
+
     /// Whether it reports something that AWS did or plans.
     pub fn is_event(&self) -> bool {
         matches!(
@@ -127,12 +139,25 @@ impl Task {
 
     /// A chain that no resync would replace lasts as long as its news is of use.
     pub fn of_news(hint: Hint, now: Timestamp) -> Self {
-        let lifetime = match hint {
-            Hint::Maintenance { .. } => mins(14 * 24 * 60),
-            Hint::Rebalance { .. } | Hint::Follow { .. } => mins(60),
-            _ => mins(10),
-        };
-        Self::until(hint, now, now.plus(lifetime))
+        let expires = now.plus(hint.shelf_life());
+        Self::until(hint, now, expires)
+    }
+
+    /// With no time beyond what a fleet could have written, so that every chain ends. `longest_chain` is what the
+    /// settings allow one that a resync or a sweep starts.
+    pub fn capped(mut self, now: Timestamp, longest_chain: Duration) -> Self {
+        let Memory { gone_since, terminated_at, failing_since, .. } = &mut self.memory;
+        for time in [gone_since, terminated_at, failing_since].into_iter().flatten().chain([&mut self.since]) {
+            *time = now.min(*time);
+        }
+        self.expires = self.expires.min(self.since.plus(self.hint.shelf_life()).plus(longest_chain));
+        self
+    }
+
+    /// Every reason that its JSON holds.
+    pub fn reasons(&self) -> impl Iterator<Item = Reason> {
+        let recorded = if let Hint::Follow { record } = &self.hint { &record.blocked_by[..] } else { &[] };
+        recorded.iter().copied().chain(self.memory.blocked)
     }
 }
 
@@ -141,14 +166,23 @@ impl Task {
 pub struct Order {
     pub cause: Cause,
     pub deadline: Option<Timestamp>,
+    /// Whether, once the deadline has passed, pods that admission will not delete stop holding the Node.
+    pub overrides_admission: bool,
 }
 
 /// The API server's answer to an eviction or a pod deletion.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Eviction {
     Accepted,
-    Budget { name: String, retry_after: Option<Duration> },
+    Budget {
+        name: String,
+        retry_after: Option<Duration>,
+    },
     Refused(String),
+    /// Admission refused to delete it.
+    Undeletable(String),
+    /// Not asked in this pass, because the pods before it took too long.
+    Postponed,
     Failed(Fault),
 }
 
@@ -156,15 +190,20 @@ pub enum Eviction {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Need {
     Instance,
-    /// The Node, or its absence, from the API server and not the cache.
+    /// The claim from the API server, read after the sighting.
+    LiveClaim,
+    /// The Nodes, or their absence, from the API server and not the cache.
     LiveNode,
+    /// The claim, its rivals and its Nodes again, once the cache is known to be caught up.
+    CaughtUp,
     Pods,
     Budgets,
     KeptVolumes,
     Identity,
-    /// A fresh, consistent list of all claims.
+    /// All claims, as they are at some moment after this is asked.
     Claims,
     Protection,
+    ZonalShifts,
 }
 
 #[derive(Clone, Debug)]
@@ -176,18 +215,22 @@ pub struct Facts {
     /// Another claim that names the same instance and is not being deleted.
     pub rival: Option<String>,
     pub node: Option<Arc<Node>>,
+    /// Further Nodes with the same provider id. They are drained and released along with `node`.
+    pub twins: Vec<Arc<Node>>,
     pub attachments: Vec<Arc<Attachment>>,
 
     // Read on demand, one for each `Need`.
     /// With the time at which we asked, since the answer is no newer than that.
     pub sighting: Option<(Sighting, Timestamp)>,
-    pub node_is_live: bool,
+    pub sighted_before: bool,
+    pub read_at: ReadAt,
     pub pods: Option<Vec<Pod>>,
     pub budgets: Option<Vec<Budget>>,
     pub kept_volumes: Option<Vec<String>>,
     pub identity: Option<Identity>,
     pub claims: Option<Arc<[Arc<Claim>]>>,
-    pub protected: Option<bool>,
+    pub protection: Option<Option<Protection>>,
+    pub zonal_shifts: Option<ZonalShifts>,
 
     // What this pass's own actions answered.
     pub evictions: BTreeMap<Uid, Eviction>,
@@ -207,15 +250,18 @@ impl Facts {
             claim: None,
             rival: None,
             node: None,
+            twins: vec![],
             attachments: vec![],
             sighting: None,
-            node_is_live: false,
+            sighted_before: false,
+            read_at: ReadAt::default(),
             pods: None,
             budgets: None,
             kept_volumes: None,
             identity: None,
             claims: None,
-            protected: None,
+            protection: None,
+            zonal_shifts: None,
             evictions: BTreeMap::new(),
             terminate: None,
             recorded: false,
@@ -231,6 +277,39 @@ impl Facts {
             (None, Some(node)) => node.instance(),
             (None, None) => self.task.hint.instance(),
         }
+    }
+
+    pub fn provider(&self) -> Option<&super::Provider> {
+        self.claim.as_ref().map(|claim| &claim.provider).or(self.node.as_ref().map(|node| &node.provider))
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.node.iter().chain(&self.twins)
+    }
+
+    pub fn set_nodes(&mut self, mut nodes: Vec<Arc<Node>>) {
+        self.node = (!nodes.is_empty()).then(|| nodes.remove(0));
+        self.twins = nodes;
+    }
+
+    /// Whether an earlier pass of this chain ended in a block or an error, and nothing says that it is over.
+    pub fn was_in_trouble(&self) -> bool {
+        let memory = &self.task.memory;
+        let still_blocked = self.claim.as_ref().is_none_or(|claim| claim.conditions.block().is_some());
+        memory.failing_since.is_some() || memory.blocked.is_some() && still_blocked
+    }
+
+    /// Whether a call of this pass failed, as opposed to being answered with a no.
+    pub fn has_failed(&self) -> bool {
+        self.failure.is_some()
+            || matches!(self.terminate, Some(Err(_)))
+            || self.evictions.values().any(|eviction| matches!(eviction, Eviction::Failed(_)))
+    }
+
+    /// The pods that admission refused to delete in this pass.
+    pub fn undeletable_pods(&self) -> Vec<String> {
+        let is_refused = |pod: &&Pod| matches!(self.evictions.get(&pod.uid), Some(Eviction::Undeletable(_)));
+        self.pods.iter().flatten().filter(is_refused).map(Pod::to_string).collect()
     }
 
     pub fn instance(&self) -> Option<&super::Instance> {

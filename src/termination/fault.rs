@@ -1,6 +1,6 @@
 //! A failed call, reduced to what a decision needs.
 
-use super::Reason;
+use super::{InstanceId, Protection, Reason};
 use std::time::Duration;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -11,6 +11,8 @@ pub struct Fault {
     /// Printable, and free of request ids, so that it reads the same each time.
     pub message: String,
     pub retry_after: Option<Duration>,
+    /// The instances that it is known to be about.
+    pub about: Vec<InstanceId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -19,6 +21,10 @@ pub enum Class {
     Retryable,
     /// Lasts until someone removes a cause that we can name.
     Blocked(Reason),
+    /// Lasts until someone switches the protection off.
+    Protected(Protection),
+    /// The call was not sent, because the evidence for it had aged.
+    Stale,
     /// The same request will always fail.
     Permanent,
 }
@@ -37,7 +43,7 @@ pub enum Code {
 
 impl Fault {
     pub fn new(class: Class, code: Code, message: impl Into<String>) -> Self {
-        Self { class, code, message: message.into(), retry_after: None }
+        Self { class, code, message: message.into(), retry_after: None, about: vec![] }
     }
 
     pub fn unavailable(message: impl Into<String>) -> Self {
@@ -46,6 +52,14 @@ impl Fault {
 
     pub fn permanent(message: impl Into<String>) -> Self {
         Self::new(Class::Permanent, Code::Refused, message)
+    }
+
+    pub fn stale() -> Self {
+        Self::new(Class::Stale, Code::Conflict, "the reads that must come within 5 s before the call took longer")
+    }
+
+    pub fn protected(protection: Protection) -> Self {
+        Self::new(Class::Protected(protection), Code::Refused, format!("the instance has {protection} protection"))
     }
 
     /// Whether the service as a whole failed us, as opposed to answering about one object.

@@ -57,6 +57,14 @@ fn is_word(text: &str) -> bool {
     (1..=100).contains(&text.len()) && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
 }
 
+/// Whether a claim, Node, Lease or volume claim could have this name.
+pub fn is_object_name(text: &str) -> bool {
+    let is_letter_or_digit = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    text.len() <= 253
+        && text.starts_with(is_letter_or_digit)
+        && text.chars().all(|c| is_letter_or_digit(c) || c == '-' || c == '.')
+}
+
 impl InstanceId {
     /// The ids that a sentence from EC2 mentions.
     pub fn named_in(text: &str) -> impl Iterator<Item = Self> {
@@ -88,9 +96,16 @@ impl Provider {
         }
     }
 
+    pub fn zone(&self) -> Option<&str> {
+        match self {
+            Self::Ec2 { zone, .. } => Some(zone),
+            Self::Unset | Self::Invalid(_) => None,
+        }
+    }
+
     /// The zone, if it lies outside `region`. Local and Wavelength zones also start with their region.
     pub fn zone_outside(&self, region: &str) -> Option<&str> {
-        let Self::Ec2 { zone, .. } = self else { return None };
+        let zone = self.zone()?;
         let inside = zone.strip_prefix(region).is_some_and(|rest| !rest.starts_with(|c: char| c.is_ascii_digit()));
         (!inside).then_some(zone)
     }

@@ -83,17 +83,23 @@ impl Instance {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Sighting {
     Seen(Instance),
-    /// A lookup by id answered `InvalidInstanceID.NotFound`.
+    /// A lookup by id answered `InvalidInstanceID.NotFound`, or left it out, as it does once an instance has aged out.
     NotFound,
-    /// A lookup by id succeeded without it, as it does for another account's instance.
-    Omitted,
 }
 
 impl Sighting {
     pub fn instance(&self) -> Option<&Instance> {
         match self {
             Self::Seen(instance) => Some(instance),
-            Self::NotFound | Self::Omitted => None,
+            Self::NotFound => None,
         }
     }
+}
+
+/// An attribute of an instance that makes EC2 refuse to terminate it.
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Protection {
+    Termination,
+    Stop,
 }

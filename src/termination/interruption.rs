@@ -78,7 +78,7 @@ fn ghost(cx: Context, reported: State) -> Decided {
     }
     let confirmed = match cx.sighting()?.0 {
         Sighting::Seen(instance) => cause_of(instance.state),
-        Sighting::NotFound | Sighting::Omitted => None,
+        Sighting::NotFound => None,
     };
     let Some(cause) = confirmed else { return Ok(Decision::ignored("EC2 does not confirm the state")) };
     let wait = unless_ours(cx)?.or_else(|| cx.defer_to_karpenter(cx.facts.task.since.plus(HEAD_START), Step::Inspect));

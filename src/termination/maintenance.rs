@@ -4,6 +4,7 @@ use super::{
     Action, Cause, Claim, Decision, Delay, Note, Pace, Policy, Step, TimeExt, Wait,
     decide::{Context, Decided},
     interruption::{delete, unless_ours},
+    mins,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -36,6 +37,8 @@ pub(super) fn plan(cx: Context, claim: &Claim, event: &str, start: Option<Timest
         return Decision::ignored("maintenance is set to ignore");
     }
     let mut entries = entries(claim);
+    // News dated far ahead would outrank all that follows it.
+    let as_of = if as_of > cx.now.plus(mins(60)) { cx.now.whole() } else { as_of };
     // Event times are whole seconds; in a tie the cancellation wins.
     let is_stale =
         |known: &Entry| known.as_of > as_of || known.as_of == as_of && (known.start.is_none() || known.start == start);

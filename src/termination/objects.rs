@@ -1,6 +1,6 @@
 //! The parts of a NodeClaim, Node and VolumeAttachment that a termination depends on.
 
-use super::{Conditions, InstanceId, Provider, Stage, TimeExt, Uid};
+use super::{Conditions, InstanceId, Provider, Stage, TimeExt, Uid, read_time};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, time::Duration};
@@ -62,7 +62,7 @@ impl Meta {
     }
 
     pub fn time(&self, note: Note) -> Option<Timestamp> {
-        self.note(note)?.parse().ok()
+        read_time(self.note(note)?)
     }
 
     pub fn annotate(&mut self, notes: &Notes) {
@@ -145,6 +145,11 @@ impl Node {
 
     pub fn is_terminating(&self) -> bool {
         self.meta.deleted.is_some() && self.meta.is_held()
+    }
+
+    /// Whether we have begun to drain it and not yet released it. That work goes on even with no claim or message.
+    pub fn is_being_ended_by_us(&self) -> bool {
+        self.meta.notes.contains_key(&Note::CordonedAt) && (self.meta.deleted.is_none() || self.meta.is_held())
     }
 }
 

@@ -1,10 +1,11 @@
 //! Instances and Nodes that have no claim.
 
 use super::{
-    Action, Block, Conditions, Decision, Delay, Ending, Finisher, Hint, Instance, Karpenter, Need, Node, Note, Outcome,
-    Reason, Record, Sighting, Stage, State, Step, TimeExt, Truth, Wait,
+    Action, Attempt, Block, Conditions, Decision, Delay, Ending, Finisher, Hint, Instance, Karpenter, Need, Node, Note,
+    Outcome, Reason, Record, Sighting, Stage, State, Step, TimeExt, Truth, Wait,
     assist::{HEAD_START, RELEASE_GRACE},
     decide::{Context, Decided},
+    drive::name_pods_left,
     evacuate::{Progress, cordon, evacuate},
     mins,
     presence::{Presence, presence},
@@ -22,12 +23,19 @@ pub(super) fn decide(cx: Context) -> Decided {
         Hint::Follow { record } => follow(cx, record),
         Hint::Orphan { .. } if cx.policy.terminate_orphans => claimless(cx, true),
         Hint::Orphan { .. } => Ok(Decision::ignored("terminate-orphans is off")),
+        Hint::Node { .. } if is_begun(cx) => claimless(cx, true),
         Hint::Node { .. } | Hint::StateChange { state: State::Terminated, .. } if node_left => claimless(cx, false),
         Hint::Claim { .. } | Hint::Node { .. } => {
             Ok(cx.after_failure().unwrap_or(Decision::ignored("nothing is left to do")))
         }
         _ => Ok(Decision::ignored("the instance has no claim here")),
     }
+}
+
+/// Whether the instance is known to be on its way out, as opposed to merely having no claim.
+fn is_begun(cx: Context) -> bool {
+    matches!(cx.facts.task.hint, Hint::Follow { .. })
+        || cx.facts.nodes().any(|node| node.is_being_ended_by_us() && node.instance().is_some())
 }
 
 fn follow(cx: Context, record: &Record) -> Decided {
@@ -53,7 +61,7 @@ fn claimless(cx: Context, may_terminate: bool) -> Decided {
     let task = &cx.facts.task;
     let standing = match presence(cx)? {
         Presence::Gone(ending) => {
-            let mut actions = cx.release_node()?;
+            let mut actions = cx.release_nodes()?;
             let wait = cx.defer_to_karpenter(cx.gone_since().plus(RELEASE_GRACE), Step::Release);
             if let Some(wait) = wait.filter(|_| !actions.is_empty()) {
                 return Ok(wait);
@@ -102,23 +110,25 @@ fn end(cx: Context, instance: &Instance) -> Decided {
         let block = Block::new(Reason::NotOwned, format!("Instance {id} is not ended: {}", identity.doubt(cx.policy)));
         return Ok(report(cx, Standing::blocked(Step::Inspect, task.since, block)));
     }
-    // Each irreversible action is preceded by a fresh list, since the cache may lack a new claim.
+    // Each irreversible action is preceded by a fresh look at all claims, since a new one may have come.
     let if_unclaimed = |step, actions| {
         let claims = cx.facts.claims.as_deref().ok_or(Need::Claims)?;
         Ok(if instance.is_claimed(claims) {
             Decision::ignored("the instance has a claim")
+        } else if instance.may_be_launching_for(claims) && !is_begun(cx) {
+            Decision::ignored("the instance may belong to a claim in mid-launch")
         } else {
             Decision::again(step, actions)
         })
     };
 
     if let Some(node) = cx.facts.node.as_deref() {
-        let actions = cordon(cx, node);
+        let actions = cordon(cx);
         if !actions.is_empty() {
             return if_unclaimed(Step::Cordon, actions);
         }
         if instance.state.runs_pods() {
-            match evacuate(cx, node, &mut progress_of(cx, node), node.meta.time(Note::Deadline), true)? {
+            match evacuate(cx, &mut progress_of(cx, node), node.meta.time(Note::Deadline), true)? {
                 Some(Progress::Act(step, actions)) => return if_unclaimed(step, actions),
                 Some(Progress::Wait(standing)) => return Ok(report(cx, standing)),
                 None => {}
@@ -128,14 +138,20 @@ fn end(cx: Context, instance: &Instance) -> Decided {
     let since = task.memory.terminated_at.unwrap_or(cx.now);
     let standing = match &cx.facts.terminate {
         None => {
-            cx.live_node()?;
-            let alone = matches!(task.memory.blocked, Some(Reason::TerminationProtection | Reason::Unauthorized));
-            return if_unclaimed(Step::Terminate, vec![Action::Terminate { alone }]);
+            cx.facts.claims.as_ref().ok_or(Need::Claims)?;
+            cx.confirm_before_terminate()?;
+            let attempt = match Attempt::after(task.memory.blocked) {
+                Attempt::First if task.memory.terminated_at.is_some() => Attempt::AfterNoEffect,
+                attempt => attempt,
+            };
+            return if_unclaimed(Step::Terminate, vec![Action::Terminate(attempt)]);
         }
         Some(Ok(())) => cx.awaiting_shutdown(id, since),
         Some(Err(fault)) => Standing::failed(cx, Step::Terminate, task.since, fault),
     };
-    Ok(report(cx, standing))
+    let mut decision = report(cx, standing);
+    decision.actions.extend(name_pods_left(cx).filter(|_| cx.facts.terminate == Some(Ok(()))));
+    Ok(decision)
 }
 
 /// A Node has nowhere to keep conditions, so its waits all count from the cordon.
@@ -167,7 +183,7 @@ fn conclude(cx: Context, ending: Ending) -> Vec<Action> {
             };
             Record { finished_by, ..(**record).clone() }
         }
-        Hint::Orphan { instance } if memory.terminated_at.is_some() => {
+        Hint::Orphan { instance } | Hint::Node { instance: Some(instance), .. } if memory.terminated_at.is_some() => {
             Record::of_orphan(instance, facts.instance(), &cx.policy.cluster)
         }
         _ => return vec![],

@@ -20,8 +20,7 @@ pub(super) enum Presence<'a> {
 }
 
 pub(super) fn presence(cx: Context<'_>) -> Result<Presence<'_>, Need> {
-    let (claim, node) = (cx.facts.claim.as_deref(), cx.facts.node.as_deref());
-    let provider = claim.map(|claim| &claim.provider).or(node.map(|node| &node.provider));
+    let (claim, provider) = (cx.facts.claim.as_deref(), cx.facts.provider());
     if let Some(Provider::Invalid(text)) = provider {
         let message = format!(
             "Provider id \"{text}\" is not of the form aws:///<zone>/<instance id>. \
@@ -43,7 +42,6 @@ pub(super) fn presence(cx: Context<'_>) -> Result<Presence<'_>, Need> {
             None => Presence::Gone(Ending::NotFound),
             Some(doubt) => not_visible(cx, id, &doubt),
         }),
-        (Sighting::Omitted, _) => Ok(not_visible(cx, id, "it may belong to another account. Check the credentials")),
     }
 }
 
@@ -112,7 +110,7 @@ fn reason_to_doubt(cx: Context, claim: Option<&Claim>, asked_at: Timestamp) -> R
         return Ok(Some(identity.doubt(cx.policy)));
     }
     let node = cx.live_node()?;
-    if let Some(node) = node.filter(|node| node.unready_since.is_none()) {
+    if let Some(node) = cx.facts.nodes().find(|node| node.unready_since.is_none()) {
         let name = &node.meta.name;
         return Ok(Some(format!("Node {name} is Ready. Check that the credentials are for its account")));
     }
@@ -126,6 +124,10 @@ fn reason_to_doubt(cx: Context, claim: Option<&Claim>, asked_at: Timestamp) -> R
         }
         (None, None) => false,
     };
+    // Another replica may have seen the instance and withdrawn the block. No version guards a Node's release against that.
+    if proven && claim.is_some() {
+        cx.facts.read_at.claim.ok_or(Need::LiveClaim)?;
+    }
     Ok((!proven).then(|| LOOKING.into()))
 }
 

@@ -103,6 +103,18 @@ impl Record {
         }
     }
 
+    /// With each text and list cut to the size that we would have written.
+    pub fn bounded(self) -> Self {
+        Self {
+            id: printable(&self.id),
+            name: self.name.as_deref().map(printable),
+            node_pool: self.node_pool.as_deref().map(printable),
+            cause: printable(&self.cause),
+            blocked_by: distinct(self.blocked_by),
+            ..self
+        }
+    }
+
     pub(super) fn of_orphan(id: &InstanceId, instance: Option<&Instance>, cluster: &ClusterName) -> Self {
         Self {
             schema_version: SCHEMA_VERSION,
@@ -124,5 +136,15 @@ impl Record {
 /// Every reason that has blocked the claim, oldest first.
 pub(super) fn blocked_by(claim: &Claim) -> Vec<Reason> {
     let reasons = claim.meta.note(Note::BlockedBy).unwrap_or_default().split(',');
-    reasons.filter_map(|reason| reason.parse().ok()).collect()
+    distinct(reasons.filter_map(|reason| reason.parse().ok()))
+}
+
+fn distinct(reasons: impl IntoIterator<Item = Reason>) -> Vec<Reason> {
+    let mut seen = vec![];
+    for reason in reasons {
+        if !seen.contains(&reason) {
+            seen.push(reason);
+        }
+    }
+    seen
 }

@@ -2,13 +2,15 @@
 
 use super::{
     Action, Block, Claim, Conditions, Decision, Delay, Fault, Note, Outcome, Pace, Reason, Step, TimeExt, Wait,
-    decide::Context, mins, record::blocked_by,
+    decide::Context, mins, record::blocked_by, secs,
 };
 use jiff::Timestamp;
 use std::time::Duration;
 
 /// A step that has lasted this long is reported as a block.
 const OVERDUE: Duration = mins(5);
+/// So is an error that has lasted this long.
+const LASTING_ERROR: Duration = secs(30);
 
 /// A termination that cannot go further in this pass.
 #[derive(Clone, Debug)]
@@ -20,6 +22,8 @@ pub(super) struct Standing {
     pub block: Option<Block>,
     /// This pass learned nothing about a recorded block, so it stays.
     pub keeps_block: bool,
+    /// It waits for an error to pass, and has for some time.
+    pub lasting_error: bool,
     pub pace: Pace,
     pub wake: Option<Timestamp>,
     pub retry_after: Option<Duration>,
@@ -28,7 +32,18 @@ pub(super) struct Standing {
 impl Standing {
     pub fn waiting(step: Step, wait: Wait, since: Timestamp, detail: String) -> Self {
         let (pace, keeps_block) = (Pace::Quick, false);
-        Self { step, wait, since, detail, block: None, keeps_block, pace, wake: None, retry_after: None }
+        Self {
+            step,
+            wait,
+            since,
+            detail,
+            block: None,
+            keeps_block,
+            lasting_error: false,
+            pace,
+            wake: None,
+            retry_after: None,
+        }
     }
 
     /// A wait with a known end, which is no stall however long it is.
@@ -45,7 +60,9 @@ impl Standing {
             Some(block) => Self { pace: Pace::Slow, ..Self::blocked(step, since, block) },
             None => Self { keeps_block: true, ..Self::waiting(step, Wait::Error, since, fault.message.clone()) },
         };
-        Self { retry_after: fault.retry_after, ..standing }
+        let lasting_error =
+            cx.facts.task.memory.failing_since.is_some_and(|since| cx.now.after(since) >= LASTING_ERROR);
+        Self { retry_after: fault.retry_after, lasting_error, ..standing }
     }
 
     pub fn is_overdue(&self, now: Timestamp) -> bool {
@@ -86,7 +103,7 @@ impl Standing {
     }
 
     fn stall(&self, now: Timestamp) -> Option<Block> {
-        self.is_overdue(now).then(|| Block::stalled(&self.detail))
+        (self.lasting_error || self.is_overdue(now)).then(|| Block::stalled(&self.detail))
     }
 
     fn outcome(self, block: Option<Block>, now: Timestamp) -> Outcome {

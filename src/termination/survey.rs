@@ -26,7 +26,8 @@ impl Survey {
         let unnamed: Vec<_> = claims.iter().filter(|claim| claim.instance().is_none()).cloned().collect();
         let is_old = |instance: &Instance| now.after(instance.launched.unwrap_or(now)) >= policy.orphan_min_age;
         let mut orphans: Vec<_> = alive()
-            .filter(|instance| is_old(instance) && !claimed.contains(&instance.id) && !instance.is_claimed(&unnamed))
+            .filter(|instance| is_old(instance) && !claimed.contains(&instance.id))
+            .filter(|instance| !instance.is_claimed(&unnamed) && !instance.may_be_launching_for(&unnamed))
             .cloned()
             .collect();
         orphans.sort_by(|a, b| (a.launched, &a.id).cmp(&(b.launched, &b.id)));
@@ -63,5 +64,15 @@ impl Instance {
             Provider::Invalid(text) if text.contains(self.id.as_str()) => true,
             Provider::Unset | Provider::Invalid(_) => self.claim_name.as_ref() == Some(&claim.meta.name),
         })
+    }
+
+    /// The tag with the claim's name comes only once the Node has registered. Until then, any claim of its NodePool
+    /// that has no provider id may be its own.
+    pub fn may_be_launching_for(&self, claims: &[Arc<Claim>]) -> bool {
+        let nodepool = self.nodepool.as_deref().unwrap_or_default();
+        let is_launching = |claim: &Arc<Claim>| {
+            claim.provider == Provider::Unset && claim.nodepool.as_deref().unwrap_or_default() == nodepool
+        };
+        self.claim_name.is_none() && claims.iter().any(is_launching)
     }
 }

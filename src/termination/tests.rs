@@ -104,11 +104,12 @@ fn deleting(since: Duration, sighting: Sighting, edit: impl FnOnce(&mut Claim)) 
     edit(&mut claim);
     Facts {
         sighting: Some((sighting, NOW)),
-        node_is_live: true,
+        read_at: ReadAt { cache: Some(NOW), claim: Some(NOW), nodes: Some(NOW), pods: Some(NOW) },
         pods: Some(vec![]),
         budgets: Some(vec![]),
         identity: Some(Identity::Matched),
-        protected: Some(false),
+        protection: Some(None),
+        zonal_shifts: Some(ZonalShifts::default()),
         ..Facts {
             claim: Some(Arc::new(claim.clone())),
             ..Facts::new(Task::of_news(Hint::claim(&claim), NOW), Karpenter::Alive)
@@ -123,6 +124,7 @@ fn running() -> Sighting {
 fn with_pods(mut facts: Facts, pods: Vec<Pod>) -> Facts {
     let mut node = Node { taints: vec![Taint::disrupted()], excluded_from_load_balancers: true, ..node() };
     node.meta.deleted = Some(NOW);
+    node.meta.annotate(&vec![Note::CordonedAt.at(ago(mins(1)))]);
     (facts.node, facts.pods) = (Some(Arc::new(node)), Some(pods));
     facts
 }
@@ -154,9 +156,9 @@ fn a_claim_without_a_provider_id_is_held_for_five_minutes() {
 #[test]
 fn not_found_is_believed_exactly_when_all_its_evidence_is_there() {
     for case in 0..64 {
-        let [by_id, old, node_down, missed_before, long_ago, confirmed] =
+        let [missed_now, old, node_down, missed_before, long_ago, confirmed] =
             [0, 1, 2, 3, 4, 5].map(|bit| case >> bit & 1 == 1);
-        let mut facts = deleting(mins(1), if by_id { Sighting::NotFound } else { Sighting::Omitted }, |claim| {
+        let mut facts = deleting(mins(1), if missed_now { Sighting::NotFound } else { running() }, |claim| {
             claim.conditions.reach(Stage::Launched, ago(secs(if old { 301 } else { 300 })));
             let block = Block::new(if missed_before { Reason::InstanceNotVisible } else { Reason::Stalled }, "");
             claim.conditions.set_block(Some(&block), ago(secs(if long_ago { 6 } else { 5 })));
@@ -181,9 +183,61 @@ fn a_node_without_a_claim_must_have_been_down_for_five_minutes() {
 }
 
 #[test]
-fn a_terminate_is_preceded_by_a_live_read() {
-    let facts = Facts { node_is_live: false, ..deleting(secs(1), running(), |_| {}) };
-    assert_eq!(decide(&facts, &policy(), NOW), Err(Need::LiveNode));
+fn a_terminate_is_preceded_by_a_cache_that_is_caught_up_and_a_live_read() {
+    let need = |forget: fn(&mut ReadAt)| {
+        let mut facts = deleting(secs(1), running(), |_| {});
+        forget(&mut facts.read_at);
+        decide(&facts, &policy(), NOW).err()
+    };
+    assert_eq!(need(|read| read.nodes = None), Some(Need::LiveNode));
+    assert_eq!(need(|read| read.cache = None), Some(Need::CaughtUp));
+}
+
+#[test]
+fn a_terminate_must_be_sent_within_five_seconds_of_its_oldest_evidence() {
+    let mut facts = with_pods(deleting(mins(1), running(), |_| {}), vec![]);
+    facts.read_at.pods = Some(ago(secs(3)));
+    let send_by = facts.send_by(&[Action::Terminate(Attempt::First)]).unwrap();
+    assert!(NOW < send_by && send_by <= NOW.plus(secs(2)));
+    facts.forget_old_evidence(NOW);
+    assert_eq!(decide(&facts, &policy(), NOW), Err(Need::Pods));
+}
+
+#[test]
+fn a_second_not_found_releases_only_after_the_claim_is_read_again() {
+    let mut facts = deleting(mins(1), Sighting::NotFound, |claim| {
+        claim.conditions.set_block(Some(&Block::new(Reason::InstanceNotVisible, "")), ago(mins(1)))
+    });
+    facts.read_at.claim = None;
+    assert_eq!(decide(&facts, &policy(), NOW), Err(Need::LiveClaim));
+}
+
+#[test]
+fn a_zonal_shift_prevents_a_takeover_until_it_is_cleared_or_three_days_old() {
+    let takes_over = |news: &[(&str, u64, bool)]| {
+        let mut shifts = ZonalShifts::default();
+        shifts.learn(
+            news.iter().map(|&(zone, hours, active)| (zone.into(), Shift { at: ago(mins(hours * 60)), active })),
+            NOW,
+        );
+        let facts = Facts { zonal_shifts: Some(shifts), ..deleting(mins(60), running(), |_| {}) };
+        actions(&facts, Mode::Assist).contains(&"take_over")
+    };
+    assert!(!takes_over(&[("us-west-2a", 71, true)]));
+    assert!(!takes_over(&[("us-west-2a", 1, true), ("us-west-2a", 2, false)]));
+    assert!(takes_over(&[("us-west-2a", 1, false), ("us-west-2a", 2, true)]));
+    assert!(takes_over(&[("us-west-2a", 72, true)]));
+    assert!(takes_over(&[("us-west-2b", 1, true)]));
+}
+
+#[test]
+fn no_time_in_a_message_makes_its_chain_last_for_good() {
+    let far = Some(Timestamp::MAX);
+    let mut task = Task::until(Hint::claim(&claim()), Timestamp::MAX, Timestamp::MAX);
+    (task.memory.gone_since, task.memory.terminated_at, task.memory.failing_since) = (far, far, far);
+    let task = task.capped(NOW, mins(5));
+    assert_eq!((task.since, task.expires, task.memory.terminated_at), (NOW, NOW.plus(mins(15)), Some(NOW)));
+    assert_eq!(task.clone().capped(NOW.plus(mins(10)), mins(5)), task);
 }
 
 #[test]
@@ -269,10 +323,13 @@ fn a_zone_belongs_to_the_region_that_it_starts_with() {
 fn an_instance_in_mid_launch_is_no_orphan() {
     let launching = Arc::new(Claim { provider: Provider::Unset, ..claim() });
     let named = Instance { claim_name: Some("claim".into()), ..instance(State::Running) };
-    let young = Instance { launched: Some(ago(mins(4))), ..instance(State::Running) };
+    let only_launch_tags = instance(State::Running);
+    let other_pool = Instance { nodepool: Some("other".into()), ..instance(State::Running) };
+    let anothers = Instance { claim_name: Some("gone".into()), ..instance(State::Running) };
+    let young = Instance { launched: Some(ago(mins(4))), ..other_pool.clone() };
     let orphans =
         |instance: Instance| Survey::take(&[instance], std::slice::from_ref(&launching), &policy(), NOW).orphans.len();
-    assert_eq!([named, young, instance(State::Running)].map(orphans), [0, 0, 1]);
+    assert_eq!([named, only_launch_tags, young, other_pool, anothers].map(orphans), [0, 0, 0, 1, 1]);
 }
 
 #[test]

@@ -44,6 +44,11 @@ impl TimeExt for Timestamp {
     }
 }
 
+/// Reads RFC 3339. People write the last day of 9999 for "never", and it is just beyond the parser's range.
+pub fn read_time(text: &str) -> Option<Timestamp> {
+    text.parse().ok().or_else(|| text.starts_with("9999-12-3").then_some(Timestamp::MAX.whole()))
+}
+
 /// Reads Go's durations, and the other ways in which people write one.
 pub fn read_duration(text: &str) -> Option<Duration> {
     // The parser panics at the very edge of its range, which short numbers cannot reach.

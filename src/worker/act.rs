@@ -2,23 +2,32 @@
 
 use super::Engine;
 use crate::{
+    cloud::Guard,
     cluster::writer::Writer,
     telemetry::METRICS,
     termination::{
-        Action, Code, Eviction, Facts, Fault, Hint, Mode, Note, Pod, Record, Stage, State, Taint, TimeExt, Truth,
+        Action, Attempt, Class, Code, Eviction, Facts, Fault, Hint, InstanceId, Mode, Note, Pod, Record, Stage, State,
+        Taint, TimeExt, Truth,
     },
 };
+use async_trait::async_trait;
 use std::{sync::Arc, time::Duration};
+use tokio::time::Instant;
 use tracing::{debug, info, warn};
 
 impl Engine {
     pub(super) async fn act(&self, actions: &[Action], facts: &mut Facts) -> Result<(), Fault> {
+        let send_by = self.send_by(actions, facts).filter(|_| self.policy.mode != Mode::Observe);
+        if send_by.is_some_and(|send_by| send_by <= Instant::now()) {
+            return Err(Fault::stale());
+        }
         for action in actions {
             // The record of what someone else finished is true whatever our mode.
             let anothers = matches!(action, Action::Record(_) | Action::RecordAgain(_))
                 && matches!(facts.task.hint, Hint::Follow { .. });
             let dry_run = self.policy.mode == Mode::Observe && !anothers;
-            let changed = if dry_run { self.pretend(action, facts) } else { self.perform(action, facts).await? };
+            let changed =
+                if dry_run { self.pretend(action, facts) } else { self.perform(action, facts, send_by).await? };
             if changed {
                 METRICS.actions.with_label_values(&[action.into(), if dry_run { "true" } else { "false" }]).inc();
                 log(action, dry_run);
@@ -27,10 +36,14 @@ impl Engine {
         Ok(())
     }
 
-    async fn perform(&self, action: &Action, facts: &mut Facts) -> Result<bool, Fault> {
+    fn send_by(&self, actions: &[Action], facts: &Facts) -> Option<Instant> {
+        facts.send_by(actions).map(|time| self.clock.instant_of(time))
+    }
+
+    async fn perform(&self, action: &Action, facts: &mut Facts, send_by: Option<Instant>) -> Result<bool, Fault> {
         let now = self.clock.now();
         match action {
-            Action::Terminate { alone } => return Ok(self.terminate(*alone, facts).await),
+            Action::Terminate(attempt) => return self.terminate(*attempt, facts, send_by).await,
             Action::Record(record) => {
                 let json = self.send_record(record, facts).await?;
                 info!(record = json, "termination finished");
@@ -39,7 +52,13 @@ impl Engine {
             Action::RecordAgain(record) => drop(self.send_record(record, facts).await?),
             Action::TakeOver => METRICS.takeovers.with_label_values(&["claim"]).inc(),
             _ => {
-                let changed = Writer { api: &*self.api, cache: &self.cache }.apply(action, facts, now).await?;
+                let writer =
+                    Writer { api: &*self.api, cache: &self.cache, further_evictions: &self.further_evictions, send_by };
+                let changed = writer.apply(action, facts, now).await?;
+                // A terminate will follow soon, and should not have to wait for its proof.
+                if changed && matches!(action, Action::Cordon(..) | Action::Evict(_) | Action::DeletePods(..)) {
+                    self.cache.want_proofs();
+                }
                 if changed && *action == Action::ReleaseClaim {
                     self.count_release(facts);
                 }
@@ -49,16 +68,19 @@ impl Engine {
         Ok(true)
     }
 
-    async fn terminate(&self, alone: bool, facts: &mut Facts) -> bool {
-        let Some(id) = facts.instance().map(|instance| instance.id.clone()) else { return false };
-        let result = self.cloud.terminate(&id, self.policy.skip_os_shutdown, alone).await;
+    async fn terminate(&self, attempt: Attempt, facts: &mut Facts, send_by: Option<Instant>) -> Result<bool, Fault> {
+        let (Some(id), Some(send_by)) = (facts.instance().map(|instance| instance.id.clone()), send_by) else {
+            return Err(Fault::stale());
+        };
+        let result = self.cloud.terminate(&id, attempt, &mut Reasons { engine: self, facts, id: &id, send_by }).await;
         match &result {
             Ok(()) => _ = facts.task.memory.terminated_at.get_or_insert(self.clock.now()),
+            Err(fault) if fault.class == Class::Stale => return Err(fault.clone()),
             // A tag-scoped policy denies the call for an instance that has vanished, so look again before blaming it.
             Err(fault) if matches!(fault.code, Code::Denied | Code::NotFound) => facts.sighting = None,
             Err(_) => {}
         }
-        facts.terminate.insert(result).is_ok()
+        Ok(facts.terminate.insert(result).is_ok())
     }
 
     async fn send_record(&self, record: &Record, facts: &mut Facts) -> Result<String, Fault> {
@@ -85,11 +107,12 @@ impl Engine {
     /// Changes the facts as the action would, so that the pass goes on to show its later actions.
     fn pretend(&self, action: &Action, facts: &mut Facts) -> bool {
         let now = self.clock.now();
-        let (claim, node) = (facts.claim.as_mut().map(Arc::make_mut), facts.node.as_mut().map(Arc::make_mut));
-        match (action, claim, node) {
+        let claim = facts.claim.as_mut().map(Arc::make_mut);
+        let node = facts.node.iter_mut().chain(&mut facts.twins).find(|node| Some(&*node.meta.name) == action.node());
+        match (action, claim, node.map(Arc::make_mut)) {
             (Action::Annotate(notes), Some(claim), _) => claim.meta.annotate(notes),
             (Action::SetConditions(conditions), Some(claim), _) => claim.conditions = conditions.clone(),
-            (Action::Cordon(notes), claim, Some(node)) => {
+            (Action::Cordon(_, notes), claim, Some(node)) => {
                 // Dated back to the deletion, or no pass would get beyond the least time that a drain takes.
                 let began = claim.and_then(|claim| {
                     let deleted = claim.meta.deleted?;
@@ -101,14 +124,38 @@ impl Engine {
                 node.taints.push(Taint::disrupted());
                 node.excluded_from_load_balancers = true;
             }
-            (Action::DeleteNode, _, Some(node)) => node.meta.deleted = Some(now),
+            (Action::DeleteNode(_), _, Some(node)) => node.meta.deleted = Some(now),
             (Action::Evict(pods) | Action::DeletePods(pods, _), ..) => {
                 facts.evictions.extend(pods.iter().map(|pod| (pod.uid.clone(), Eviction::Accepted)));
             }
-            (Action::Terminate { .. }, ..) => facts.terminate = Some(Ok(())),
+            (Action::Terminate(_), ..) => facts.terminate = Some(Ok(())),
             _ => {}
         }
         facts.pretended = true;
+        true
+    }
+}
+
+/// What a terminate that is waiting for its turn rests on.
+struct Reasons<'a> {
+    engine: &'a Engine,
+    facts: &'a mut Facts,
+    id: &'a InstanceId,
+    send_by: Instant,
+}
+
+#[async_trait]
+impl Guard for Reasons<'_> {
+    fn send_by(&self) -> Instant {
+        self.send_by
+    }
+
+    async fn recheck(&mut self) -> bool {
+        self.facts.forget_old_evidence(self.engine.clock.now());
+        let actions = self.engine.consider(self.facts).await.actions;
+        let still_due = matches!(actions[..], [Action::Terminate(_)]) && self.facts.instance_id() == Some(self.id);
+        let Some(send_by) = self.engine.send_by(&actions, self.facts).filter(|_| still_due) else { return false };
+        self.send_by = send_by;
         true
     }
 }

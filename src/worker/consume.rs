@@ -1,21 +1,24 @@
 //! Takes messages off a queue, and acknowledges each only after its effect, successor or dead letter is durable.
 
 use super::{
-    Engine, Fate,
+    Engine, Fate, Stop,
     lanes::{Lanes, Refusal},
     successor,
 };
 use crate::{
     event::{self, Message},
     queue::{Delivery, Letter, Queue, RECEIVE_LIMIT, VISIBILITY, schedule::Outage, send_patiently},
-    telemetry::{Dependency, HEALTH, METRICS},
+    slots::step_aside_when_slow,
+    telemetry::{Dependency, HEALTH, METRICS, metrics::Dropped},
     termination::{Class, Facts, Fault, Hint, Outcome, Task, Wait, secs},
     text::printable,
 };
-use futures::{StreamExt, future::try_join_all, stream::FuturesUnordered};
+use futures::{
+    StreamExt, TryStreamExt,
+    stream::{self, FuturesUnordered},
+};
 use std::{sync::Arc, time::Duration};
 use tokio::{sync::Semaphore, task::JoinSet, time::sleep};
-use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, debug, error, error_span, warn};
 
 /// Short enough that a shutdown can wait for it. SQS would hand messages to an abandoned poll.
@@ -25,39 +28,52 @@ const MAX_POLLS: usize = 16;
 /// Half an hour in all, which is time for a rollout to finish.
 const MAX_PUT_BACKS: u32 = 60;
 const PUT_BACK_DELAY: Duration = secs(30);
+/// A replica whose send has taken this long leaves the queue to the others, since it could not continue a chain.
+const STUCK_SEND: Duration = secs(5);
+/// Ten real messages are far smaller than this. What is larger is received and sent on one call at a time.
+const LARGE: usize = 128 * 1024;
 
 #[derive(Clone)]
 pub struct Source {
     pub queue: Arc<dyn Queue>,
     pub dead_letters: Option<Arc<dyn Queue>>,
-    pub dependency: Dependency,
-}
-
-/// The two stages of a shutdown.
-#[derive(Clone, Default)]
-pub struct Stop {
-    /// Start nothing more.
-    pub drain: CancellationToken,
-    /// Give back what is still running.
-    pub abandon: CancellationToken,
+    /// `None` for one that cannot fail.
+    pub dependency: Option<Dependency>,
 }
 
 pub struct Worker {
     engine: Arc<Engine>,
     work: Arc<dyn Queue>,
     lanes: Lanes,
+    /// How many messages of one queue it holds at most.
     room: usize,
+    /// How long the settings let a chain last that a resync or a sweep starts.
+    longest_chain: Duration,
+    large_sends: Semaphore,
+    /// Each send that is stuck holds a permit.
+    stuck_sends: Semaphore,
     stop: Stop,
 }
 
 impl Worker {
-    pub fn new(engine: Arc<Engine>, work: Arc<dyn Queue>, concurrency: usize, stop: Stop) -> Arc<Self> {
-        Arc::new(Self { engine, work, lanes: Lanes::new(concurrency), room: Self::room(concurrency), stop })
-    }
-
-    /// How many messages of one queue a replica holds at most.
-    pub fn room(concurrency: usize) -> usize {
-        concurrency * 4 + 4 * RECEIVE_LIMIT
+    pub fn new(
+        engine: Arc<Engine>,
+        work: Arc<dyn Queue>,
+        concurrency: usize,
+        longest_chain: Duration,
+        stop: Stop,
+    ) -> Arc<Self> {
+        let (lanes, room) = (Lanes::new(concurrency), concurrency * 4 + 4 * RECEIVE_LIMIT);
+        Arc::new(Self {
+            engine,
+            work,
+            lanes,
+            room,
+            longest_chain,
+            large_sends: Semaphore::new(1),
+            stuck_sends: Semaphore::new(Semaphore::MAX_PERMITS),
+            stop,
+        })
     }
 
     /// Returns once it has been stopped and has settled every message that it took.
@@ -69,19 +85,26 @@ impl Worker {
         loop {
             while polls.len() < wanted && !self.stop.drain.is_cancelled() {
                 // A short first poll lets readiness follow soon after the queue is back.
-                let wait = if HEALTH.is_up(source.dependency) { LONG_POLL } else { Duration::ZERO };
+                let wait = if source.dependency.is_none_or(|dependency| HEALTH.is_up(dependency)) {
+                    LONG_POLL
+                } else {
+                    Duration::ZERO
+                };
                 polls.push(self.poll(&source, room.clone(), wait));
             }
             let Some(polled) = polls.next().await else { break };
             let Some((mut permits, result)) = polled else { continue };
-            HEALTH.report(source.dependency, result.as_ref().err());
+            if let Some(dependency) = source.dependency {
+                HEALTH.report(dependency, result.as_ref().err());
+            }
             match result {
                 Ok(deliveries) => {
                     outage.end();
-                    wanted = if deliveries.len() == RECEIVE_LIMIT {
-                        (wanted + 1).min(MAX_POLLS)
-                    } else {
-                        (wanted - 1).max(1)
+                    let bytes: usize = deliveries.iter().map(|delivery| delivery.letter.body.len()).sum();
+                    wanted = match deliveries.len() {
+                        _ if bytes > LARGE => 1,
+                        RECEIVE_LIMIT => (wanted + 1).min(MAX_POLLS),
+                        _ => (wanted - 1).max(1),
                     };
                     for delivery in deliveries {
                         let (worker, source, permit) = (self.clone(), source.clone(), permits.split(1));
@@ -111,26 +134,57 @@ impl Worker {
         let ready = async {
             // Until it is, we cannot tell whose instance an event is about.
             self.engine.cache.until_current().await;
+            while self.cannot_send() {
+                sleep(secs(1)).await;
+            }
             room.acquire_many_owned(RECEIVE_LIMIT as u32).await.ok()
         };
         let permits = self.stop.drain.run_until_cancelled(ready).await??;
         Some((permits, self.stop.abandon.run_until_cancelled(source.queue.receive(wait)).await?))
     }
 
-    async fn handle(&self, source: &Source, Delivery { letter, receipt }: Delivery) {
+    async fn handle(&self, source: &Source, Delivery { letter, receipt, weight }: Delivery) {
         let message = event::parse(&letter.body, &self.engine.policy.cluster);
         let kind = message.kind();
+        let dispatch = async {
+            let tasks = match message {
+                Message::Task(task) => vec![task.capped(self.engine.clock.now(), self.longest_chain)],
+                Message::News(hints) if self.engine.cache.is_current() => self.ours(hints),
+                // Until it is, we cannot tell whose instance this is about. The body is smaller than its hints.
+                Message::News(hints) => {
+                    drop(hints);
+                    let Some(hints) = self.news_once_current(&letter).await else { return Fate::Returned };
+                    self.ours(hints)
+                }
+                Message::Lifecycle | Message::Other => return Fate::Ignored,
+                Message::Newer(version) => return self.put_back(source, letter, version).await,
+                Message::Foreign(cluster) => {
+                    let why =
+                        format!("the message is from cluster {cluster}'s fleet. Each cluster needs its own queue");
+                    return self.bury(source, letter.body, why).await;
+                }
+                Message::Malformed(why) => return self.bury(source, letter.body, why).await,
+            };
+            // A pass may take minutes, and has no use for the body.
+            drop((letter, weight));
+            match self.work_on(tasks).await {
+                Ok(fate) => fate,
+                Err(fault) => leave_for_redrive("work", &fault).await,
+            }
+        };
         let keep_hidden = async {
             loop {
                 sleep(VISIBILITY / 3).await;
-                if let Err(fault) = receipt.extend().await {
+                if !self.cannot_send()
+                    && let Err(fault) = receipt.extend().await
+                {
                     debug!(%fault, "cannot extend a message; it may be handled twice");
                 }
             }
         };
         let fate = tokio::select! {
             biased;
-            fate = self.dispatch(source, letter, message) => fate,
+            fate = dispatch => fate,
             () = self.stop.abandon.cancelled() => Fate::Returned,
             never = keep_hidden => never,
         };
@@ -145,50 +199,76 @@ impl Worker {
         }
     }
 
-    async fn dispatch(&self, source: &Source, letter: Letter, message: Message) -> Fate {
-        let now = self.engine.clock.now();
-        let result = match message {
-            Message::Task(task) => self.run(Task { since: task.since.min(now), ..*task }).await,
-            Message::News(hints) => self.news(hints).await,
-            Message::Lifecycle | Message::Other => Ok(Fate::Ignored),
-            Message::Newer(_) if letter.put_backs < MAX_PUT_BACKS => {
-                let again = Letter { put_backs: letter.put_backs + 1, ..letter.clone() };
-                send_patiently(&*self.work, &again, PUT_BACK_DELAY).await.map(|()| Fate::PutBack)
-            }
-            Message::Newer(version) => {
-                Err(Fault::permanent(format!("format version {version} needs a newer release, and none took it")))
-            }
-            Message::Foreign(cluster) => Err(Fault::permanent(format!(
-                "the message is from cluster {cluster}'s fleet. Each cluster needs its own queue"
-            ))),
-            Message::Malformed(why) => Err(Fault::permanent(why)),
-        };
-        match result {
-            Ok(fate) => fate,
-            Err(fault) => bury(source, letter.body, fault.message).await,
+    async fn news_once_current(&self, letter: &Letter) -> Option<Vec<Hint>> {
+        self.stop.drain.run_until_cancelled(self.engine.cache.until_current()).await?;
+        if let Message::News(hints) = event::parse(&letter.body, &self.engine.policy.cluster) {
+            Some(hints)
+        } else {
+            None
         }
     }
 
-    async fn news(&self, hints: Vec<Hint>) -> Result<Fate, Fault> {
-        if self.stop.drain.run_until_cancelled(self.engine.cache.until_current()).await.is_none() {
-            return Ok(Fate::Returned);
-        }
+    fn ours(&self, hints: Vec<Hint>) -> Vec<Task> {
         let is_ours = |task: &Task| {
             let facts = self.engine.locate(task.clone());
-            facts.claim.is_some() || facts.node.is_some_and(|node| node.is_terminating())
+            facts.claim.is_some() || facts.nodes().any(|node| node.is_terminating())
         };
-        let tasks = hints.into_iter().map(|hint| Task::of_news(hint, self.engine.clock.now()));
-        match <[Task; 1]>::try_from(tasks.filter(is_ours).collect::<Vec<_>>()) {
+        hints.into_iter().map(|hint| Task::of_news(hint, self.engine.clock.now())).filter(is_ours).collect()
+    }
+
+    async fn work_on(&self, tasks: Vec<Task>) -> Result<Fate, Fault> {
+        match <[Task; 1]>::try_from(tasks) {
             Ok([task]) => self.run(task).await,
             Err(none) if none.is_empty() => Ok(Fate::NotOurs),
             Err(many) => {
-                try_join_all(many.iter().map(|task| self.send(task, Duration::ZERO))).await.map(|_| Fate::Done)
+                let sends = stream::iter(many).map(|task| async move { self.send(&task, Duration::ZERO).await });
+                sends.buffer_unordered(RECEIVE_LIMIT).try_collect().await.map(|()| Fate::Done)
             }
         }
     }
 
+    async fn put_back(&self, source: &Source, letter: Letter, version: u64) -> Fate {
+        if letter.put_backs >= MAX_PUT_BACKS {
+            let why = format!("format version {version} needs a newer release, and none took it");
+            return self.bury(source, letter.body, why).await;
+        }
+        let again = Letter { put_backs: letter.put_backs + 1, ..letter };
+        match self.send_on(&*self.work, &again, PUT_BACK_DELAY).await {
+            Ok(()) => Fate::PutBack,
+            Err(fault) => self.bury(source, again.body, fault.message).await,
+        }
+    }
+
+    async fn bury(&self, source: &Source, body: Vec<u8>, reason: String) -> Fate {
+        let Some(dead_letters) = &source.dead_letters else {
+            error!(
+                reason,
+                body = printable(&String::from_utf8_lossy(&body)),
+                "dropped a bad message, since there is no dead-letter queue"
+            );
+            return Fate::Dropped;
+        };
+        error!(reason, "dead-lettering a bad message");
+        match self.send_on(&**dead_letters, &Letter { body, reason: Some(reason), put_backs: 0 }, Duration::ZERO).await
+        {
+            Ok(()) => Fate::DeadLettered,
+            Err(fault) => leave_for_redrive("dead-letter", &fault).await,
+        }
+    }
+
+    /// For a body from outside, which a send copies several times.
+    async fn send_on(&self, queue: &dyn Queue, letter: &Letter, delay: Duration) -> Result<(), Fault> {
+        let _turn = if letter.body.len() > LARGE { self.large_sends.acquire().await.ok() } else { None };
+        send_patiently(queue, letter, delay).await
+    }
+
     async fn send(&self, task: &Task, delay: Duration) -> Result<(), Fault> {
-        send_patiently(&*self.work, &event::encode(task, &self.engine.policy.cluster).into(), delay).await
+        let letter = event::encode(task, &self.engine.policy.cluster).into();
+        step_aside_when_slow((), STUCK_SEND, &self.stuck_sends, send_patiently(&*self.work, &letter, delay)).await
+    }
+
+    fn cannot_send(&self) -> bool {
+        self.stuck_sends.available_permits() < Semaphore::MAX_PERMITS
     }
 
     async fn redeliver(&self, task: &Task, delay: Duration, reason: &str) -> Result<(), Fault> {
@@ -226,9 +306,8 @@ impl Worker {
         };
         let blocked_before = facts.task.memory.blocked;
         METRICS.in_flight.inc();
-        let pass = Box::pin(self.engine.pass(self.engine.locate(facts.task))).await;
+        let pass = turn.run(Box::pin(self.engine.pass(self.engine.locate(facts.task)))).await;
         METRICS.in_flight.dec();
-        drop(turn);
 
         let step = pass.step;
         let (fate, reason) = match &pass.outcome {
@@ -253,6 +332,16 @@ impl Worker {
             }
         };
         let next = successor(&pass, self.engine.clock.now());
+        // A resync or a sweep replaces any other chain that runs out.
+        let is_irreplaceable =
+            matches!(pass.facts.task.hint, Hint::Warning { .. } | Hint::Maintenance { .. } | Hint::Rebalance { .. });
+        if next.is_none() && matches!(fate, Fate::Retry | Fate::Blocked) && is_irreplaceable {
+            warn!(
+                kind = <&str>::from(&pass.facts.task.hint),
+                reason, "gave up on an event that could not be acted on in time"
+            );
+            METRICS.count_dropped(Dropped::Expired, 1);
+        }
         drop(pass);
         if let Some((task, delay)) = next {
             self.redeliver(&task, delay, reason).await?;
@@ -261,22 +350,8 @@ impl Worker {
     }
 }
 
-async fn bury(source: &Source, body: Vec<u8>, reason: String) -> Fate {
-    let Some(dead_letters) = &source.dead_letters else {
-        error!(
-            reason,
-            body = printable(&String::from_utf8_lossy(&body)),
-            "dropped a bad message, since there is no dead-letter queue"
-        );
-        return Fate::Dropped;
-    };
-    error!(reason, "dead-lettering a bad message");
-    match send_patiently(&**dead_letters, &Letter { body, reason: Some(reason), put_backs: 0 }, Duration::ZERO).await {
-        Ok(()) => Fate::DeadLettered,
-        Err(fault) => {
-            error!(%fault, "the dead-letter queue refused the message, so it stays for the queue's own redrive");
-            sleep(VISIBILITY).await;
-            Fate::Returned
-        }
-    }
+async fn leave_for_redrive(queue: &str, fault: &Fault) -> Fate {
+    error!(queue, %fault, "a queue refused what we sent, so the message stays for its own queue's redrive");
+    sleep(VISIBILITY).await;
+    Fate::Returned
 }

@@ -1,16 +1,14 @@
 //! One pass over one claim, Node or instance. The fleet and the commands both run this.
 
-use super::read::{ClaimLists, LIST};
 use crate::{
-    batch::Batcher,
     clock::Clock,
     cloud::Cloud,
     cluster::{Api, Cache},
     queue::Queue,
     telemetry::METRICS,
     termination::{
-        Code, Decision, Delay, Facts, Fault, Identity, Karpenter, LeaseWatch, Mode, Outcome, Pace, Policy, Step, Wait,
-        decide, secs,
+        Class, Code, Decision, Delay, Facts, Fault, Identity, Karpenter, LeaseWatch, Mode, Outcome, Pace, Policy, Step,
+        Wait, ZonalShifts, decide, secs,
     },
 };
 use parking_lot::Mutex;
@@ -20,13 +18,17 @@ use std::{
 };
 use strum::VariantNames;
 use tokio::{
-    sync::Notify,
+    sync::{Notify, Semaphore},
     time::{Instant, sleep},
 };
 use tracing::{debug, info, warn};
 
 /// Far more than a pass takes. It ends one that loses every conflict.
-const MAX_ROUNDS: usize = 12;
+const MAX_ROUNDS: usize = 16;
+/// After this many, reads are taken to be too slow for now.
+const MAX_STALE_ROUNDS: usize = 3;
+/// Each Node may always have one eviction in flight, and all Nodes together this many more.
+const FURTHER_EVICTIONS: usize = 32;
 const LEASE_POLL: Duration = secs(3);
 
 pub struct Engine {
@@ -44,7 +46,9 @@ pub struct Engine {
     /// Credentials do not change account, so a match holds for the life of the process.
     pub(super) matched: AtomicBool,
     pub(super) unmatched: tokio::sync::Mutex<Option<(Identity, Instant)>>,
-    pub(super) claim_lists: Batcher<ClaimLists>,
+    pub(super) zonal_shifts: Mutex<ZonalShifts>,
+    pub(super) zonal_shifts_read_at: tokio::sync::Mutex<Option<Instant>>,
+    pub(super) further_evictions: Semaphore,
 }
 
 pub struct Pass {
@@ -56,18 +60,20 @@ pub struct Pass {
 impl Engine {
     pub fn new(policy: Policy, clock: Clock, api: Arc<dyn Api>, cache: Arc<Cache>, cloud: Cloud) -> Self {
         Self {
-            claim_lists: Batcher::new(ClaimLists(api.clone()), LIST),
+            cloud: if policy.skip_os_shutdown { cloud.skipping_os_shutdown() } else { cloud },
             policy,
             clock,
             api,
             cache,
-            cloud,
             outcomes: None,
             account_confirmed: false.into(),
             takeover: Notify::new(),
             karpenter: Mutex::default(),
             matched: false.into(),
             unmatched: tokio::sync::Mutex::default(),
+            zonal_shifts: Mutex::default(),
+            zonal_shifts_read_at: tokio::sync::Mutex::default(),
+            further_evictions: Semaphore::new(FURTHER_EVICTIONS),
         }
     }
 
@@ -88,13 +94,19 @@ impl Engine {
 
     pub async fn pass(&self, mut facts: Facts) -> Pass {
         facts.failure = self.catch_up(&mut facts).await.err();
-        let mut step = Step::Inspect;
+        let (mut step, mut stale_rounds) = (Step::Inspect, 0);
         for _ in 0..MAX_ROUNDS {
             let decision = self.consider(&mut facts).await;
             step = decision.step;
             let fault = match self.act(&decision.actions, &mut facts).await {
                 Ok(()) if decision.outcome == Outcome::Again => continue,
                 Ok(()) => return Pass { facts, step, outcome: decision.outcome },
+                Err(fault) if fault.class == Class::Stale && stale_rounds < MAX_STALE_ROUNDS => {
+                    stale_rounds += 1;
+                    facts.forget_old_evidence(self.clock.now());
+                    continue;
+                }
+                Err(fault) if fault.class == Class::Stale => fault,
                 Err(fault) if matches!(fault.code, Code::Conflict | Code::NotFound) => {
                     debug!(%fault, "reading again");
                     let Err(fault) = self.reread(&mut facts).await else { continue };

@@ -1,6 +1,9 @@
 //! Who gets to run a pass, and when.
 
-use crate::termination::{Facts, Task, secs};
+use crate::{
+    slots::{SLOW_PASS, step_aside_when_slow},
+    termination::{Facts, Task, secs},
+};
 use parking_lot::Mutex;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use tokio::{
@@ -17,6 +20,8 @@ pub struct Lanes {
     all: Semaphore,
     not_events: Semaphore,
     repeats: Semaphore,
+    /// As many places again, for slow passes.
+    aside: Semaphore,
     /// Repeats that may be held at once, running or waiting.
     held_repeats: Semaphore,
     deferred_until: Mutex<Instant>,
@@ -43,7 +48,8 @@ pub struct Turn<'a> {
     waiting: Option<Task>,
     lock: Option<Arc<tokio::sync::Mutex<()>>>,
     guard: Option<OwnedMutexGuard<()>>,
-    permits: Vec<SemaphorePermit<'a>>,
+    slots: Vec<SemaphorePermit<'a>>,
+    _held: Option<SemaphorePermit<'a>>,
 }
 
 impl Lanes {
@@ -52,6 +58,7 @@ impl Lanes {
             all: Semaphore::new(concurrency),
             not_events: Semaphore::new((concurrency * 3 / 4).max(1)),
             repeats: Semaphore::new((concurrency / 2).max(1)),
+            aside: Semaphore::new(concurrency),
             held_repeats: Semaphore::new(concurrency * 2),
             deferred_until: Mutex::new(Instant::now()),
             subjects: Mutex::default(),
@@ -61,14 +68,28 @@ impl Lanes {
     pub async fn enter(&self, facts: &Facts) -> Result<Turn<'_>, Refusal> {
         let task = &facts.task;
         let mut turn = self.join(facts)?;
-        // The slot comes first, or an event could wait for its claim behind a repeat that is waiting for a slot.
         let lanes =
             [(task.repeat, &self.repeats), (task.repeat || !task.hint.is_event(), &self.not_events), (true, &self.all)];
-        for (_, lane) in lanes.into_iter().filter(|(applies, _)| *applies) {
-            turn.permits.extend(lane.acquire().await);
-        }
-        if let Some(lock) = turn.lock.clone() {
-            turn.guard = Some(lock.lock_owned().await);
+        // Neither is held while waiting for the other. An event could otherwise wait for its claim behind a repeat
+        // that is waiting for a slot, and the slots could fill with messages that wait behind slow passes.
+        loop {
+            for (_, lane) in lanes.into_iter().filter(|(applies, _)| *applies) {
+                turn.slots.extend(lane.acquire().await);
+            }
+            let Some(lock) = turn.lock.clone() else { break };
+            turn.guard = lock.clone().try_lock_owned().ok();
+            if turn.guard.is_some() {
+                break;
+            }
+            turn.slots.clear();
+            let free = lock.lock_owned().await;
+            // Those behind it would otherwise take turns at a lock that none of them keeps.
+            if let Some(slots) =
+                lanes.into_iter().filter(|(applies, _)| *applies).map(|(_, lane)| lane.try_acquire().ok()).collect()
+            {
+                (turn.slots, turn.guard) = (slots, Some(free));
+                break;
+            }
         }
         turn.stop_waiting();
         Ok(turn)
@@ -89,14 +110,7 @@ impl Lanes {
         subject.waiting.push(task.clone());
         // Objects that the cache does not know have nothing to share a lock over.
         let lock = (!key.is_empty()).then(|| subject.turn.clone());
-        Ok(Turn {
-            lanes: self,
-            key,
-            waiting: Some(task.clone()),
-            lock,
-            guard: None,
-            permits: held.into_iter().collect(),
-        })
+        Ok(Turn { lanes: self, key, waiting: Some(task.clone()), lock, guard: None, slots: vec![], _held: held })
     }
 
     fn defer(&self) -> Refusal {
@@ -107,6 +121,10 @@ impl Lanes {
 }
 
 impl Turn<'_> {
+    pub async fn run<T>(mut self, pass: impl Future<Output = T>) -> T {
+        step_aside_when_slow(std::mem::take(&mut self.slots), SLOW_PASS, &self.lanes.aside, pass).await
+    }
+
     fn stop_waiting(&mut self) {
         if let (Some(task), Some(subject)) = (self.waiting.take(), self.lanes.subjects.lock().get_mut(&self.key))
             && let Some(position) = subject.waiting.iter().position(|waiting| *waiting == task)

@@ -2,35 +2,21 @@
 
 use super::Engine;
 use crate::{
-    batch::{Call, Shape},
-    cluster::Api,
-    termination::{Claim, Facts, Fault, Hint, Identity, InstanceId, Mismatch, Need, Node, Provider, Task, Uid, secs},
+    cloud::Urgency,
+    cluster::is_newer,
+    termination::{Claim, Code, Facts, Fault, Hint, InstanceId, Need, Node, Provider, Task, Uid, ZonalShifts, secs},
 };
-use async_trait::async_trait;
 use std::{
     collections::BTreeSet,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 use tokio::time::Instant;
+use tracing::warn;
 
-/// Passes that want the list of all claims at about the same time share one.
-pub const LIST: Shape = Shape { size: 1000, linger: Duration::ZERO, spacing: secs(1), in_flight: 1 };
-const UNMATCHED_FOR: Duration = secs(4);
-/// One match is enough, and a cluster with none among this many has none.
-const IDENTITY_SAMPLE: usize = 200;
-
-pub struct ClaimLists(pub Arc<dyn Api>);
-
-#[async_trait]
-impl Call for ClaimLists {
-    type Item = ();
-    type Reply = Arc<[Arc<Claim>]>;
-
-    async fn call(&self, askers: Vec<()>) -> Vec<Result<Self::Reply, Fault>> {
-        vec![self.0.claims().await.map(|claims| claims.into_iter().map(Arc::new).collect()); askers.len()]
-    }
-}
+/// While proofs are wanted, one comes about every second.
+const CACHE_LAG: Duration = Duration::from_millis(1500);
+const ZONAL_SHIFTS_FOR: Duration = secs(5);
 
 impl Engine {
     /// What the cache knows of the objects that a task points at. It makes no call.
@@ -44,31 +30,31 @@ impl Engine {
         facts
     }
 
+    /// Also takes its rival and its Nodes from the cache.
     fn set_claim(&self, facts: &mut Facts, claim: Option<Arc<Claim>>) {
-        let before = facts.instance_id().cloned();
-        (facts.claim, facts.node) = (claim, None);
-        if facts.instance_id() != before.as_ref() {
+        let id = claim.as_ref().map_or(facts.task.hint.instance(), |claim| claim.instance()).cloned();
+        if facts.instance_id() != id.as_ref() {
             // What the pass has learned is about another instance.
-            *facts = Facts {
-                claim: facts.claim.take(),
-                order: facts.order,
-                ..Facts::new(facts.task.clone(), facts.karpenter)
-            };
+            *facts = Facts { order: facts.order, ..Facts::new(facts.task.clone(), facts.karpenter) };
         }
-        let Some(id) = facts.instance_id().cloned() else { return };
+        (facts.claim, facts.read_at.nodes) = (claim, None);
+        let Some(id) = id else { return };
         let is_rival = |other: &Arc<Claim>| {
             other.meta.deleted.is_none() && facts.claim.as_ref().is_some_and(|claim| claim.meta.uid != other.meta.uid)
         };
         facts.rival =
             self.cache.claims.keyed(id.as_str()).into_iter().find(is_rival).map(|rival| rival.meta.name.clone());
-        let nodes = self.cache.nodes.keyed(id.as_str());
-        let preferred = node_names(facts).into_iter().find_map(|name| nodes.iter().find(|node| node.meta.name == name));
-        self.set_node(facts, preferred.or(nodes.first()).cloned());
+        let (mut nodes, names) = (self.cache.nodes.keyed(id.as_str()), node_names(facts));
+        nodes.sort_by_key(|node| names.iter().position(|name| *name == node.meta.name).unwrap_or(usize::MAX));
+        self.set_nodes(facts, nodes);
     }
 
-    fn set_node(&self, facts: &mut Facts, node: Option<Arc<Node>>) {
-        facts.attachments = node.as_ref().map(|node| self.cache.attachments.keyed(&node.meta.name)).unwrap_or_default();
-        facts.node = node;
+    fn set_nodes(&self, facts: &mut Facts, nodes: Vec<Arc<Node>>) {
+        if nodes.iter().any(|new| facts.nodes().all(|old| old.meta.uid != new.meta.uid)) {
+            (facts.pods, facts.read_at.pods, facts.budgets, facts.kept_volumes) = (None, None, None, None);
+        }
+        facts.attachments = nodes.iter().flat_map(|node| self.cache.attachments.keyed(&node.meta.name)).collect();
+        facts.set_nodes(nodes);
     }
 
     /// The bridge's cache may be ahead of ours. Where ours contradicts the message, the API server settles it.
@@ -84,7 +70,7 @@ impl Engine {
             Hint::Node { instance: Some(_), .. }
                 if facts.node.as_ref().is_none_or(|node| node.meta.deleted.is_none()) =>
             {
-                self.read_node(facts).await
+                self.read_nodes(facts).await
             }
             _ => Ok(()),
         }
@@ -92,68 +78,87 @@ impl Engine {
 
     /// After a conflict.
     pub(super) async fn reread(&self, facts: &mut Facts) -> Result<(), Fault> {
-        let had_node = facts.node.clone();
-        if let Some(claim) = facts.claim.clone() {
-            self.read_claim(facts, &claim.meta.name, &claim.meta.uid).await?;
-        }
-        (facts.node_is_live, facts.claims) = (false, None);
-        if had_node.is_some() && facts.instance_id().is_some() {
-            facts.node = had_node;
-            self.read_node(facts).await?;
+        let had_nodes: Vec<_> = facts.nodes().map(|node| node.meta.name.clone()).collect();
+        self.reread_claim(facts).await?;
+        (facts.read_at.nodes, facts.claims) = (None, None);
+        if !had_nodes.is_empty() && facts.instance_id().is_some() {
+            self.read_nodes_named(facts, had_nodes).await?;
         }
         Ok(())
+    }
+
+    async fn reread_claim(&self, facts: &mut Facts) -> Result<(), Fault> {
+        let Some(claim) = facts.claim.clone() else { return Ok(()) };
+        self.read_claim(facts, &claim.meta.name, &claim.meta.uid).await
     }
 
     async fn read_claim(&self, facts: &mut Facts, name: &str, uid: &Uid) -> Result<(), Fault> {
-        let claim = if name.is_empty() { None } else { self.api.claim(name).await? };
+        let asked_at = self.clock.now();
+        let claim = self.api.claim(name).await?;
         self.set_claim(facts, claim.filter(|claim| claim.meta.uid == *uid).map(Arc::new));
+        facts.read_at.claim = Some(asked_at);
         Ok(())
     }
 
-    /// A name only says where to look: the Node counts if it has our instance id.
-    async fn read_node(&self, facts: &mut Facts) -> Result<(), Fault> {
-        let mut found = None;
-        for name in node_names(facts) {
-            found = self
-                .api
-                .node(&name)
-                .await?
-                .filter(|node| node.instance().is_some() && node.instance() == facts.instance_id());
-            if found.is_some() {
-                break;
-            }
+    async fn read_nodes(&self, facts: &mut Facts) -> Result<(), Fault> {
+        self.read_nodes_named(facts, vec![]).await
+    }
+
+    /// A name only says where to look: a Node counts if it has our instance id.
+    async fn read_nodes_named(&self, facts: &mut Facts, further: Vec<String>) -> Result<(), Fault> {
+        let (asked_at, mut asked, mut found) = (self.clock.now(), BTreeSet::new(), vec![]);
+        for name in node_names(facts).into_iter().chain(further).filter(|name| asked.insert(name.clone())) {
+            let is_ours = |node: &Node| node.instance().is_some() && node.instance() == facts.instance_id();
+            found.extend(self.api.node(&name).await?.filter(is_ours).map(Arc::new));
         }
-        self.set_node(facts, found.map(Arc::new));
-        facts.node_is_live = true;
+        self.set_nodes(facts, found);
+        facts.read_at.nodes = Some(asked_at);
+        Ok(())
+    }
+
+    /// Waits until the cache is caught up to `since`, and takes from it what is newer than the facts.
+    async fn refresh_from_cache(&self, facts: &mut Facts, since: Instant) -> Result<(), Fault> {
+        let as_of = self.cache.until_caught_up(since).await?;
+        if !facts.pretended {
+            let claim = facts.claim.clone().filter(|claim| !self.cache.has_vanished(&claim.meta.uid)).map(|claim| {
+                self.cache.claims.named(&claim.meta.name).filter(|cached| is_newer(&**cached, &claim)).unwrap_or(claim)
+            });
+            self.set_claim(facts, claim);
+        }
+        facts.read_at.cache = Some(self.clock.time_of(as_of));
         Ok(())
     }
 
     pub async fn read(&self, need: Need, facts: &mut Facts) -> Result<(), Fault> {
         let id = facts.instance_id().cloned().ok_or_else(|| Fault::permanent("there is no instance id to look up"));
         match need {
-            Need::Instance => {
-                let asked_at = self.clock.now();
-                facts.sighting = Some((self.cloud.sight(&id?).await?, asked_at));
-                let in_cluster = facts.claim.is_some() || facts.node.is_some();
-                if in_cluster && facts.instance().is_some_and(|instance| instance.is_in(&self.policy.cluster)) {
-                    self.matched.store(true, Relaxed);
-                }
-            }
-            Need::LiveNode if facts.pretended => facts.node_is_live = true,
+            Need::Instance => self.sight(&id?, facts).await?,
+            Need::LiveClaim if facts.pretended => facts.read_at.claim = Some(self.clock.now()),
+            Need::LiveClaim => self.reread_claim(facts).await?,
+            Need::LiveNode if facts.pretended => facts.read_at.nodes = Some(self.clock.now()),
             Need::LiveNode => {
                 // The cached claim may be from before its Node registered.
-                if let Some(claim) =
-                    facts.claim.clone().filter(|claim| claim.node_name.is_none() && facts.node.is_none())
-                {
-                    self.read_claim(facts, &claim.meta.name, &claim.meta.uid).await?;
+                if facts.claim.as_ref().is_some_and(|claim| claim.node_name.is_none()) && facts.node.is_none() {
+                    self.reread_claim(facts).await?;
                 }
-                self.read_node(facts).await?;
+                self.read_nodes(facts).await?;
+            }
+            Need::CaughtUp => {
+                let now = Instant::now();
+                self.refresh_from_cache(facts, now.checked_sub(CACHE_LAG).unwrap_or(now)).await?
+            }
+            Need::Claims => {
+                self.refresh_from_cache(facts, Instant::now()).await?;
+                facts.claims = Some(self.cache.claims.all().into());
             }
             Need::Pods => {
-                let name = facts.node.as_ref().map(|node| node.meta.name.clone()).unwrap_or_default();
-                facts.pods = Some(self.api.pods(&name).await?);
+                let (asked_at, mut pods) = (self.clock.now(), vec![]);
+                for node in facts.nodes() {
+                    pods.extend(self.api.pods(&node.meta.name).await?);
+                }
+                (facts.pods, facts.read_at.pods) = (Some(pods), Some(asked_at));
                 // Only a read after the list shows that these pods were this Node's and not a namesake's.
-                facts.node_is_live = false;
+                facts.read_at.nodes = None;
             }
             Need::Budgets => {
                 let pods = facts.pods.as_deref().unwrap_or_default();
@@ -173,77 +178,66 @@ impl Engine {
                 facts.kept_volumes = Some(volumes);
             }
             Need::Identity => facts.identity = Some(self.identity().await?),
-            Need::Claims => facts.claims = Some(self.claim_lists.submit(()).await?),
-            // This only improves an explanation, so it may fail, and its permission is optional.
-            Need::Protection => facts.protected = Some(self.cloud.is_protected(&id?).await.unwrap_or(false)),
+            Need::Protection => {
+                facts.protection = Some(match self.cloud.protection(&id?).await {
+                    Err(fault) if fault.is_outage() => return Err(fault),
+                    // This only improves an explanation, so its permission is optional.
+                    answer => answer.unwrap_or_default(),
+                })
+            }
+            Need::ZonalShifts => facts.zonal_shifts = Some(self.zonal_shifts().await?),
         }
         Ok(())
     }
 
-    /// Not the list that passes share: that gives up after a minute, and a very large cluster takes longer.
+    async fn sight(&self, id: &InstanceId, facts: &mut Facts) -> Result<(), Fault> {
+        // A second look within a pass is for a call that is waiting to go out.
+        let can_wait = facts.was_in_trouble() && !facts.sighted_before && !facts.task.hint.is_event();
+        let urgency = if can_wait { Urgency::Troubled } else { Urgency::Prompt };
+        let (sighting, asked_at) = self.cloud.sight(id, facts.provider().and_then(Provider::zone), urgency).await?;
+        (facts.sighting, facts.read_at.claim) = (Some((sighting, self.clock.time_of(asked_at))), None);
+        facts.sighted_before = true;
+        let in_cluster = facts.claim.is_some() || facts.node.is_some();
+        if in_cluster && facts.instance().is_some_and(|instance| instance.is_in(&self.policy.cluster)) {
+            self.matched.store(true, Relaxed);
+        }
+        Ok(())
+    }
+
+    /// What Karpenter's Events say now, with what was known before.
+    pub async fn zonal_shifts(&self) -> Result<ZonalShifts, Fault> {
+        let mut read_at = self.zonal_shifts_read_at.lock().await;
+        if read_at.is_none_or(|at| at.elapsed() > ZONAL_SHIFTS_FOR) {
+            match self.api.zonal_shifts().await {
+                Ok(news) => self.zonal_shifts.lock().learn(news, self.clock.now()),
+                // A fleet that is upgraded with its old RBAC keeps working.
+                Err(fault) if fault.code == Code::Denied && read_at.is_some() => {}
+                Err(fault) if fault.code == Code::Denied => {
+                    warn!(%fault, "cannot list Events, so zonal shifts are not seen")
+                }
+                Err(fault) => return Err(fault),
+            }
+            *read_at = Some(Instant::now());
+        }
+        Ok(self.zonal_shifts.lock().clone())
+    }
+
+    /// Adds what other replicas have seen, and returns all that is known.
+    pub(super) fn remember_zonal_shifts(&self, seen: ZonalShifts) -> ZonalShifts {
+        let mut known = self.zonal_shifts.lock();
+        known.merge(seen, self.clock.now());
+        known.clone()
+    }
+
+    /// A consistent list.
     pub async fn fresh_claims(&self) -> Result<Vec<Arc<Claim>>, Fault> {
         Ok(self.api.claims().await?.into_iter().map(Arc::new).collect())
     }
-
-    pub async fn identity(&self) -> Result<Identity, Fault> {
-        let mut unmatched = self.unmatched.lock().await;
-        if self.matched.load(Relaxed) {
-            return Ok(Identity::Matched);
-        }
-        if let Some((identity, _)) = unmatched.as_ref().filter(|(_, at)| at.elapsed() < UNMATCHED_FOR) {
-            return Ok(identity.clone());
-        }
-        let identity = self.compare_identity().await?;
-        self.matched.fetch_or(identity == Identity::Matched, Relaxed);
-        *unmatched = Some((identity.clone(), Instant::now()));
-        Ok(identity)
-    }
-
-    async fn compare_identity(&self) -> Result<Identity, Fault> {
-        let (mut claims, mut nodes) = (self.cache.claims.all(), self.cache.nodes.all());
-        // Those most likely to be alive come first.
-        nodes.sort_by_key(|node| node.unready_since.is_some());
-        claims.sort_by_key(|claim| claim.is_terminating());
-        let providers = || {
-            nodes
-                .iter()
-                .map(|node| &node.provider)
-                .take(IDENTITY_SAMPLE)
-                .chain(claims.iter().map(|claim| &claim.provider).take(IDENTITY_SAMPLE))
-        };
-        let ids: BTreeSet<InstanceId> = providers().filter_map(|provider| provider.instance().cloned()).collect();
-        let visible = self.cloud.visible(&Vec::from_iter(ids)).await?;
-        let (cluster, region) = (&self.policy.cluster, &self.policy.region);
-        if visible.iter().any(|instance| instance.is_in(cluster)) {
-            return Ok(Identity::Matched);
-        }
-        let other_cluster = visible.iter().find_map(|instance| {
-            Some(Mismatch::Cluster { instance: instance.id.clone(), owner: instance.other_owner(cluster)? })
-        });
-        let other_region =
-            || providers().find_map(|provider| Some(Mismatch::Region { zone: provider.zone_outside(region)?.into() }));
-        let is_invisible = |node: &&Arc<Node>| match &node.provider {
-            Provider::Ec2 { instance: id, .. } => visible.iter().all(|instance| instance.id != *id),
-            // Fargate and hybrid Nodes have no instance. Any other provider means another kind of cluster.
-            Provider::Invalid(text) => !text.starts_with("aws://") && !text.starts_with("eks-hybrid://"),
-            Provider::Unset => true,
-        };
-        let other_account =
-            || nodes.iter().take(IDENTITY_SAMPLE).filter(|node| node.unready_since.is_none()).find(is_invisible);
-        let mismatch = other_cluster
-            .or_else(other_region)
-            .or_else(|| Some(Mismatch::Account { node: other_account()?.meta.name.clone() }));
-        Ok(Identity::Unmatched { account: self.account_confirmed.load(Relaxed), mismatch })
-    }
 }
 
-/// The names under which the instance's Node may be found, best first.
+/// The names under which the instance's Nodes may be found, best first.
 fn node_names(facts: &Facts) -> Vec<String> {
     let hinted = if let Hint::Node { name, .. } = &facts.task.hint { Some(name) } else { None };
     let claimed = facts.claim.as_ref().and_then(|claim| claim.node_name.as_ref());
-    let mut names: Vec<_> =
-        [claimed, facts.node.as_ref().map(|node| &node.meta.name), hinted].into_iter().flatten().cloned().collect();
-    names.retain(|name| !name.is_empty());
-    names.dedup();
-    names
+    claimed.into_iter().chain(facts.nodes().map(|node| &node.meta.name)).chain(hinted).cloned().collect()
 }

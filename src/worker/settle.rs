@@ -37,7 +37,7 @@ pub fn successor(pass: &Pass, now: Timestamp) -> Option<(Task, Duration)> {
     let mut task = Task { repeat: true, ..pass.facts.task.clone() };
     let memory = &mut task.memory;
     memory.blocked = blocked.or(memory.blocked);
-    memory.failing_since = pass.facts.failure.as_ref().map(|_| memory.failing_since.unwrap_or(now));
+    memory.failing_since = pass.facts.has_failed().then(|| memory.failing_since.unwrap_or(now));
     memory.outlived_claim |=
         pass.facts.claim.is_none() && pass.facts.instance().is_some_and(|instance| instance.state != State::Terminated);
     if pass.step == Step::Release {
@@ -49,7 +49,7 @@ pub fn successor(pass: &Pass, now: Timestamp) -> Option<(Task, Duration)> {
         // `decide` ends this one, with a record.
         Hint::Follow { .. } => Timestamp::MAX,
         // No sweep lists an instance that is shutting down, and its record is still owed.
-        Hint::Orphan { .. } if memory.terminated_at.is_some() => task.expires.plus(mins(60)),
+        Hint::Orphan { .. } | Hint::Node { .. } if memory.terminated_at.is_some() => task.expires.plus(mins(60)),
         _ => task.expires,
     };
     let delay = schedule::redelivery(*delay);

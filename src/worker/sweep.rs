@@ -4,13 +4,30 @@ use super::Engine;
 use crate::{
     cluster::bridge::Publisher,
     telemetry::METRICS,
-    termination::{Fault, Hint, Instance, Survey, Task, TimeExt, secs},
+    termination::{Fault, Hint, Instance, Survey, Task, TimeExt, mins, secs},
 };
+use parking_lot::Mutex;
 use std::time::Duration;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tracing::{error, warn};
 
 const AFTER_FAILURE: Duration = secs(30);
+const FAILURES_COUNT_FOR: Duration = mins(5);
+
+/// How many sweeps in a row have failed, and when the last did.
+#[derive(Default)]
+pub struct Failures(Mutex<Option<(u32, Instant)>>);
+
+impl Failures {
+    pub fn are_lasting(&self) -> bool {
+        self.0.lock().is_some_and(|(count, at)| count >= 2 && at.elapsed() < FAILURES_COUNT_FOR)
+    }
+
+    fn note<T>(&self, result: &Result<T, Fault>) {
+        let mut failures = self.0.lock();
+        *failures = result.is_err().then(|| (failures.map_or(1, |(count, _)| count.saturating_add(1)), Instant::now()));
+    }
+}
 
 impl Engine {
     /// All of the cluster's Karpenter instances, and what they are to its claims.
@@ -22,9 +39,11 @@ impl Engine {
 }
 
 /// Never returns.
-pub async fn sweep_regularly(publisher: &Publisher, interval: Duration) {
+pub async fn sweep_regularly(publisher: &Publisher, interval: Duration, failures: &Failures) {
     loop {
-        let (result, pause) = match sweep(publisher, interval).await {
+        let swept = sweep(publisher, interval).await;
+        failures.note(&swept);
+        let (result, pause) = match swept {
             Ok(None) => ("ok", interval),
             Ok(Some(why)) => {
                 error!(why, "the sweep stopped");

@@ -1,16 +1,43 @@
 //! The EC2 client, through the real SDK.
 
 use crate::{
-    cloud::{Cloud, Sdk},
+    cloud::{Cloud, Ec2 as _, Guard, Sdk, Urgency},
     support::{
         aws::{Moto, config},
         ec2::{Ec2, Machine},
     },
-    termination::{Class, Code, InstanceId, Reason, Sighting, State},
+    termination::{Attempt, Class, Code, Fault, InstanceId, Protection, Sighting, State, secs},
 };
 use aws_sdk_ec2::types::{AttributeBooleanValue, ResourceType, Tag, TagSpecification};
 use futures::future::join_all;
 use std::sync::Arc;
+use tokio::time::Instant;
+
+/// Reasons that last 4 s, and hold again when they are checked unless they are `withdrawn`.
+struct Reasons {
+    send_by: Instant,
+    withdrawn: bool,
+}
+
+#[async_trait::async_trait]
+impl Guard for Reasons {
+    fn send_by(&self) -> Instant {
+        self.send_by
+    }
+
+    async fn recheck(&mut self) -> bool {
+        self.send_by = Instant::now() + secs(4);
+        !self.withdrawn
+    }
+}
+
+async fn terminate(cloud: &Cloud, id: &InstanceId) -> Result<(), Fault> {
+    cloud.terminate(id, Attempt::First, &mut Reasons { send_by: Instant::now() + secs(4), withdrawn: false }).await
+}
+
+async fn sight(cloud: &Cloud, id: &InstanceId) -> Result<Sighting, Fault> {
+    cloud.sight(id, None, Urgency::Prompt).await.map(|(sighting, _)| sighting)
+}
 
 async fn cloud(url: &str, share: f64) -> Cloud {
     Cloud::new(Arc::new(Sdk::new(&config(url).await)), share)
@@ -54,20 +81,22 @@ async fn on_moto_it_describes_terminates_and_tells_protection_and_absence() {
     assert!(
         listed.iter().all(|instance| instance.state == State::Running && instance.nodepool.as_deref() == Some("pool"))
     );
-    assert_eq!(cloud.sight(&"i-0123456789abcdef0".parse().unwrap()).await, Ok(Sighting::NotFound));
-    assert_eq!((cloud.is_protected(&plain).await, cloud.is_protected(&protected).await), (Ok(false), Ok(true)));
+    assert_eq!(sight(&cloud, &"i-0123456789abcdef0".parse().unwrap()).await, Ok(Sighting::NotFound));
+    assert_eq!(
+        (cloud.protection(&plain).await, cloud.protection(&protected).await),
+        (Ok(None), Ok(Some(Protection::Termination)))
+    );
 
-    let (ended, refused) =
-        tokio::join!(cloud.terminate(&plain, false, false), cloud.terminate(&protected, false, false));
-    assert_eq!((ended, refused.unwrap_err().class), (Ok(()), Class::Blocked(Reason::TerminationProtection)));
-    assert_eq!(cloud.sight(&plain).await.unwrap().instance().unwrap().state, State::Terminated);
+    let (ended, refused) = tokio::join!(terminate(&cloud, &plain), terminate(&cloud, &protected));
+    assert_eq!((ended, refused.unwrap_err().class), (Ok(()), Class::Protected(Protection::Termination)));
+    assert_eq!(sight(&cloud, &plain).await.unwrap().instance().unwrap().state, State::Terminated);
 }
 
 #[tokio::test]
 async fn describes_are_batched_within_the_filter_limit_and_pages_are_followed() {
     let (ec2, cloud, ids) = scripted(vec![Machine::default(); 450]).await;
     assert!(
-        join_all(ids.iter().map(|id| cloud.sight(id)))
+        join_all(ids.iter().map(|id| sight(&cloud, id)))
             .await
             .iter()
             .all(|sighting| matches!(sighting, Ok(Sighting::Seen(_))))
@@ -82,25 +111,64 @@ async fn describes_are_batched_within_the_filter_limit_and_pages_are_followed() 
 
 #[tokio::test]
 async fn a_disrupted_zone_is_an_error_and_does_not_hide_that_another_id_is_not_found() {
-    let (_ec2, cloud, ids) = scripted([Machine { zone_is_down: true, ..Machine::default() }]).await;
+    let (ec2, cloud, ids) = scripted([Machine::default()]).await;
+    ec2.script().disrupted_zone = Some("us-west-2a");
     let absent = "i-0123456789abcdef0".parse().unwrap();
-    let (dark, absent) = tokio::join!(cloud.sight(&ids[0]), cloud.sight(&absent));
+    let (dark, absent) = tokio::join!(sight(&cloud, &ids[0]), sight(&cloud, &absent));
     assert_eq!((dark.unwrap_err().class, absent), (Class::Retryable, Ok(Sighting::NotFound)));
 }
 
 #[tokio::test]
-async fn bad_ids_do_not_hold_up_the_others() {
+async fn an_answer_that_stops_short_is_an_error_by_filter_and_by_id() {
+    let (ec2, cloud, ids) = scripted([Machine::default()]).await;
+    let sdk = Sdk::new(&config(&ec2.url).await);
+    for cut in
+        ["<DescribeInstancesResponse>", "<reservationSet>", "<instancesSet>", "</instanceState>", "</reservationSet>"]
+    {
+        ec2.script().cut_after = Some(cut);
+        assert_eq!(sight(&cloud, &ids[0]).await.unwrap_err().code, Code::Unavailable, "{cut}");
+        assert!(sdk.describe(crate::cloud::Query::Ids(&ids), None).await.is_err(), "{cut}");
+    }
+}
+
+#[tokio::test]
+async fn bad_ids_do_not_hold_up_the_others_although_the_first_call_empties_the_bucket() {
     let bad = [Machine { protected: true, ..Machine::default() }, Machine { denied: true, ..Machine::default() }];
-    let (ec2, cloud, mut ids) = scripted(bad.into_iter().chain(vec![Machine::default(); 30])).await;
+    let (ec2, _, mut ids) = scripted(bad.into_iter().chain(vec![Machine::default(); 197])).await;
     ids.insert(0, "i-0123456789abcdef0".parse().unwrap());
-    let results = join_all(ids.iter().map(|id| cloud.terminate(id, false, false))).await;
+    let cloud = cloud(&ec2.url, 0.2).await;
+    let answered = async |id| (terminate(&cloud, id).await, ec2.calls("TerminateInstances").len());
+    let (results, calls_by_then): (Vec<_>, Vec<_>) = join_all(ids.iter().map(answered)).await.into_iter().unzip();
     let codes: Vec<_> = results.iter().filter_map(|result| Some(result.as_ref().err()?.code)).collect();
     assert_eq!(codes, [Code::NotFound, Code::Refused, Code::Denied]);
     assert!(ids[3..].iter().all(|id| ec2.state(id.as_str()) != "running"));
-    assert!(
-        ec2.script().calls.iter().all(|call| call.action == "TerminateInstances"),
-        "protection is never switched off"
+    let calls = ec2.calls("TerminateInstances");
+    assert!(calls[0].ids.len() == 200 && calls.len() <= 36, "{}", calls.len());
+    assert!(calls_by_then[3..].iter().any(|count| *count < calls.len()), "each part is answered as it ends");
+    assert!(ec2.calls("ModifyInstanceAttribute").is_empty(), "protection is never switched off");
+}
+
+#[tokio::test]
+async fn nothing_is_sent_for_a_caller_that_has_gone_or_withdrawn_or_after_its_time() {
+    let (ec2, _, ids) = scripted(vec![Machine::default(); 5]).await;
+    // Two calls at once, and then one every 10 s.
+    let cloud = cloud(&ec2.url, 0.02).await;
+    for id in [&ids[0], &ids[0]] {
+        terminate(&cloud, id).await.unwrap();
+    }
+    let mut withdrawn = Reasons { send_by: Instant::now() + secs(4), withdrawn: true };
+    let (gone, withdrawn, kept) = tokio::join!(
+        tokio::time::timeout(secs(1), terminate(&cloud, &ids[1])),
+        cloud.terminate(&ids[2], Attempt::First, &mut withdrawn),
+        terminate(&cloud, &ids[3]),
     );
+    assert_eq!((gone.is_err(), withdrawn, kept), (true, Err(Fault::stale()), Ok(())));
+    assert_eq!(
+        Sdk::new(&config(&ec2.url).await).terminate(&ids[4..], false, Instant::now()).await,
+        Err(Fault::stale())
+    );
+    let sent = [1, 2, 3, 4].map(|index| ec2.terminates_of(ids[index].as_str()).len());
+    assert_eq!(sent, [0, 0, 1, 0]);
 }
 
 #[tokio::test]
@@ -108,7 +176,7 @@ async fn a_throttled_batch_is_not_split_and_slows_the_next_call() {
     let (ec2, cloud, ids) = scripted(vec![Machine::default(); 20]).await;
     ec2.script().throttles = 2;
     for expected in [Some(Code::Throttled), Some(Code::Throttled), None] {
-        let results = join_all(ids.iter().map(|id| cloud.terminate(id, false, false))).await;
+        let results = join_all(ids.iter().map(|id| terminate(&cloud, id))).await;
         assert!(results.iter().all(|result| result.as_ref().err().map(|fault| fault.code) == expected));
     }
     let calls = ec2.calls("TerminateInstances");
@@ -120,7 +188,7 @@ async fn a_throttled_batch_is_not_split_and_slows_the_next_call() {
 async fn a_replica_keeps_to_its_share_of_the_buckets() {
     let (ec2, _, ids) = scripted(vec![Machine::default(); 208]).await;
     let (cloud, start) = (cloud(&ec2.url, 0.2).await, std::time::Instant::now());
-    assert!(join_all(ids.iter().map(|id| cloud.terminate(id, false, false))).await.iter().all(Result::is_ok));
+    assert!(join_all(ids.iter().map(|id| terminate(&cloud, id))).await.iter().all(Result::is_ok));
     let mut spent = 0.0;
     for call in ec2.calls("TerminateInstances") {
         spent += call.ids.len() as f64;
@@ -136,7 +204,8 @@ async fn skipping_the_shutdown_falls_back_to_a_plain_call() {
         Machine { protected: true, ..Machine::default() },
     ];
     let (ec2, cloud, ids) = scripted(machines).await;
-    let results = join_all(ids.iter().map(|id| cloud.terminate(id, true, false))).await;
+    let cloud = cloud.skipping_os_shutdown();
+    let results = join_all(ids.iter().map(|id| terminate(&cloud, id))).await;
     assert_eq!(results.iter().map(Result::is_ok).collect::<Vec<_>>(), [true, true, false]);
     let accepted = |id: &InstanceId| {
         ec2.terminates_of(id.as_str()).into_iter().find(|call| call.error.is_none()).unwrap().skip_os_shutdown

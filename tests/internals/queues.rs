@@ -73,7 +73,7 @@ async fn sqs_at(url: &str) -> Sqs {
 
 async fn amqp(name: &str) -> Amqp {
     let address: AmqpAddress = Rabbit::shared().await.url(name).parse().unwrap();
-    Amqp::open(&address.broker, name, Topology::Work, 100).await.unwrap()
+    Amqp::open(&address.broker, name, Topology::Work).await.unwrap()
 }
 
 #[tokio::test]
@@ -126,6 +126,17 @@ async fn a_failed_publish_does_not_cost_rabbitmq_messages_that_are_held() {
     queue.send(letter("x"), secs(1)).await.unwrap_err();
     assert!(queue.receive(secs(1)).await.unwrap().is_empty(), "the held message was delivered again");
     held[0].receipt.ack().await.unwrap();
+}
+
+#[tokio::test]
+async fn rabbitmq_goes_on_delivering_while_hundreds_are_held_and_repeats_none() {
+    let queue = amqp(&queue_name()).await;
+    try_join_all((0..300).map(|index| queue.send(letter(&index.to_string()), Duration::ZERO))).await.unwrap();
+    let held = receive(&queue, 300).await;
+    assert!(queue.receive(secs(1)).await.unwrap().is_empty());
+    try_join_all(held.iter().map(|delivery| delivery.receipt.ack())).await.unwrap();
+    queue.give_back_prefetched().await;
+    assert!(queue.receive(secs(1)).await.unwrap().is_empty());
 }
 
 #[tokio::test]

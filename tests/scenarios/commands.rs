@@ -45,7 +45,7 @@ async fn status_lists_terminations_tells_one_story_and_only_reads() {
     let (protected, _alive) =
         (world.claim("protected", Machine { protected: true, ..plain() }).await, world.claim("alive", plain()).await);
     world.pinned_pod("web", "held").await;
-    world.cluster.create(ATTACHMENTS, attachment("data", "attached")).await;
+    world.stuck_volume("data", "attached").await;
     world.delete(&[&held, &attached, &dying, &protected]).await;
 
     let table = world.cli("status").await.expect(0, &[]).stdout;

@@ -72,7 +72,7 @@ async fn budgets_and_do_not_disrupt_hold_a_node_until_they_let_go() {
         (world.node("a", plain()).await, world.node("b", plain()).await, world.node("c", plain()).await);
     world.pinned_pod("web", "a").await;
     world.pinned_pod("twice", "c").await;
-    world.cluster.create(BUDGETS, merged(objects::budget("twice", 1), &json!({"metadata": {"name": "again"}}))).await;
+    world.budget(merged(objects::budget("twice"), &json!({"metadata": {"name": "again"}}))).await;
     let _reaper = world.run("--mode own").await;
     world.pod("job", "b", protected_for("12s")).await;
     world.delete(&[&budgeted, &timed, &overlapped]).await;
@@ -93,11 +93,55 @@ async fn budgets_and_do_not_disrupt_hold_a_node_until_they_let_go() {
 }
 
 #[tokio::test]
+async fn a_deployment_leaves_one_pod_at_a_time_as_its_replacements_become_ready() {
+    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+    static SPARE_NODE_STARTS_PODS: AtomicBool = AtomicBool::new(false);
+    let world = World::start().await;
+    let roomy = || json!({"status": {"allocatable": {"pods": "10"}}});
+    let claim = world.node_with("a", plain(), json!({}), roomy()).await;
+    let _scheduler = world.run_scheduler(|node| node == "a" || SPARE_NODE_STARTS_PODS.load(Relaxed)).await;
+    let template =
+        json!({"metadata": {"labels": {"app": "web"}}, "spec": {"containers": [{"name": "app", "image": "app"}]}});
+    let spec = json!({"replicas": 2, "selector": {"matchLabels": {"app": "web"}}, "template": template});
+    world.cluster.create(DEPLOYMENTS, json!({"metadata": {"name": "web"}, "spec": spec})).await;
+    let ready =
+        async || world.cluster.get(&format!("{DEPLOYMENTS}/web")).await.unwrap()["status"]["readyReplicas"] == 2;
+    until("both replicas are ready", ready).await;
+    world.budget(objects::budget("web")).await;
+    world.node_with("spare", plain(), json!({}), roomy()).await;
+    let _reaper = world.run("--mode own").await;
+    world.delete(&[&claim]).await;
+
+    world.until_blocked(&claim, "PodDisruptionBudget").await;
+    until("one pod has been evicted", async || !evicted(&world).is_empty()).await;
+    assert_eq!((evicted(&world).len(), world.ec2.state(&claim.instance)), (1, "running"));
+    SPARE_NODE_STARTS_PODS.store(true, Relaxed);
+    world.until_released(&[&claim]).await;
+    until("both replacements are ready", ready).await;
+    assert!(world.cluster.list(PODS).await.iter().all(|pod| pod["spec"]["nodeName"] == "spare"));
+}
+
+#[tokio::test]
+async fn two_nodes_with_one_provider_id_are_both_drained_and_released() {
+    let world = World::start().await;
+    let claim = world.node("first", plain()).await;
+    world.cluster.create(NODES, objects::node("second", &claim.instance)).await;
+    world.pinned_pod("web", "second").await;
+    let _reaper = world.run("--mode own").await;
+    world.delete(&[&claim]).await;
+    assert!(world.until_blocked(&claim, "PodDisruptionBudget").await.contains("default/web"));
+    assert_eq!(world.ec2.state(&claim.instance), "running");
+    world.unpin("web").await;
+    world.until_released(&[&claim]).await;
+    assert_eq!((evicted(&world), world.cluster.list(NODES).await.len()), (vec!["web".into()], 0));
+}
+
+#[tokio::test]
 async fn at_the_deadline_pods_are_deleted_with_the_time_that_is_left_and_volumes_are_given_up() {
     let world = World::start().await;
     let claim = world.node_with("a", plain(), json!({"spec": {"terminationGracePeriod": "0m20s"}}), json!({})).await;
     world.pod("job", "a", merged(protected_for("true"), &json!({"spec": {"terminationGracePeriodSeconds": 10}}))).await;
-    world.cluster.create(ATTACHMENTS, attachment("data", "a")).await;
+    world.stuck_volume("data", "a").await;
     let _reaper = world.run("--mode own").await;
     world.delete(&[&claim]).await;
     world.until_released(&[&claim]).await;
@@ -132,24 +176,22 @@ async fn a_deadline_annotated_by_hand_frees_a_blocked_claim_and_a_mistyped_one_i
 }
 
 #[tokio::test]
-async fn volumes_hold_a_node_except_those_of_pods_that_stay() {
+async fn volumes_hold_a_node_except_inline_ones_and_those_of_pods_that_stay() {
     let world = World::start().await;
     let conditions = [condition("Drained", "True", 90), condition("VolumesDetached", "Unknown", 90)];
     let claim = world.node_with("a", plain(), json!({"status": {"conditions": conditions}}), json!({})).await;
-    let spec =
-        json!({"volumeName": "cache", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
-    world.cluster.create(VOLUME_CLAIMS, json!({"metadata": {"name": "agent"}, "spec": spec})).await;
-    let volumes = json!([{"name": "v", "persistentVolumeClaim": {"claimName": "agent"}}]);
-    world.pod("agent", "a", json!({"spec": {"tolerations": [{"operator": "Exists"}], "volumes": volumes}})).await;
-    for volume in ["cache", "data"] {
-        world.cluster.create(ATTACHMENTS, attachment(volume, "a")).await;
-    }
+    world.pod_with_volume("cache", "a", json!({"spec": {"tolerations": [{"operator": "Exists"}]}})).await;
+    let data = world.pod_with_volume("data", "a", json!({})).await;
+    // One with no PersistentVolume, which Karpenter skips too.
+    let inline = json!({"csi": {"driver": "other.example.com", "volumeHandle": "x"}, "accessModes": ["ReadWriteOnce"]});
+    let spec = json!({"attacher": "other.example.com", "nodeName": "a", "source": {"inlineVolumeSpec": inline}});
+    world.cluster.create(ATTACHMENTS, json!({"metadata": {"name": "a-inline"}, "spec": spec})).await;
     let _reaper = world.run("--mode own").await;
     world.delete(&[&claim]).await;
 
-    assert!(world.until_blocked(&claim, "VolumeAttachment").await.starts_with("VolumeAttachment data "));
+    assert!(world.until_blocked(&claim, "VolumeAttachment").await.contains("(volume data)"));
     assert_eq!(world.ec2.state(&claim.instance), "running");
-    world.cluster.delete(&format!("{ATTACHMENTS}/data")).await;
+    world.finish_detach(&data).await;
     world.until_released(&[&claim]).await;
 }
 

@@ -86,13 +86,17 @@ async fn sigterm_hands_the_lease_over_gives_work_back_and_exits_0() {
 
 #[tokio::test]
 async fn a_long_pass_keeps_its_message_hidden() {
-    let mut world = World::start().await;
-    world.use_sqs().await;
+    let (mut world, sqs) = (World::start().await, FastSqs::start().await);
+    let queue = SqsQueue::create(&sqs.url, "", &[]).await;
+    world.env.insert("AWS_ENDPOINT_URL_SQS", sqs.url.clone());
     let claim = world.claim("a", plain()).await;
-    let reaper = world.run("--mode own").await;
+    let reaper = world.run(&format!("--mode own --queue {}", queue.name)).await;
+    // The pass finds each answer too old to act on and asks again, which outlasts the 30 s that a receive hides it for.
     world.ec2.script().latency = secs(12);
     world.delete(&[&claim]).await;
-    reaper.until_metric(r#"queue_calls_total operation="visibility" result="ok""#, 1).await;
+    reaper.until_metric(r#"queue_calls_total operation="visibility" result="ok""#, 4).await;
+    assert_eq!(reaper.metric("messages_total").await, 0.0, "the pass ended too soon to prove anything");
+    assert_eq!((sqs.state().redeliveries, world.ec2.calls("TerminateInstances").len()), (0, 0));
     world.ec2.script().latency = secs(0);
     world.until_released(&[&claim]).await;
 }
@@ -113,7 +117,7 @@ async fn a_fresh_deletion_does_not_wait_behind_a_backlog_of_retries() {
     world.delete(&[&fresh]).await;
     world.until_released(&[&fresh]).await;
     assert!(reaper.metric("claims_blocked").await < 60.0, "most of the backlog was served first");
-    assert!(reaper.metric("passes_in_flight").await <= 4.0);
+    assert!(reaper.metric("passes_in_flight").await <= 8.0, "four have a slot, and four slow ones may stand aside");
 }
 
 #[tokio::test]

@@ -38,9 +38,7 @@ async fn only_an_instance_with_both_tags_and_a_deleting_claim_is_terminated() {
 
     // Forged news of a claim that is not deleting.
     let hint = json!({"kind": "claim", "name": "kept", "uid": world.read(&kept).await["metadata"]["uid"]});
-    let task =
-        json!({"formatVersion": 1, "cluster": "blue", "task": {"hint": hint, "since": ago(0), "expires": ago(-300)}});
-    queue.send(event("nodeclaim-reaper", "Termination Task", task)).await;
+    queue.send(task(hint, &ago(-300))).await;
     queue.send(state_change(&kept.instance, "terminated")).await;
     world.delete(&[&empty_pool, &no_pool, &shared, &longer, &foreign, &garbled, &far, &twin]).await;
 
@@ -71,7 +69,8 @@ async fn not_found_counts_only_with_every_piece_of_evidence() {
         .claim_with("young", plain(), json!({"status": {"conditions": [condition("Launched", "True", 10)]}}))
         .await;
     let launching = world.claim_with("launching", plain(), json!({"status": {"providerID": null}})).await;
-    let dark = world.claim("dark", Machine { zone_is_down: true, ..plain() }).await;
+    let dark = world.claim("dark", Machine { zone: "us-west-2b", ..plain() }).await;
+    world.ec2.script().disrupted_zone = Some("us-west-2b");
     for claim in [&gone, &ready, &young] {
         world.ec2.script().machines.remove(&claim.instance);
     }
@@ -85,7 +84,7 @@ async fn not_found_counts_only_with_every_piece_of_evidence() {
     reaper.until_metric(r#"redeliveries_total reason="Launch""#, 3).await;
     assert!(world.until_blocked(&ready, "InstanceNotVisible").await.contains("Node ready is Ready"));
     world.until_blocked(&young, "InstanceNotVisible").await;
-    assert_eq!(condition_of(&world.read(&dark).await, "TerminationBlocked"), None);
+    assert!(world.until_blocked(&dark, "Stalled").await.contains("may be disrupted"));
     assert_eq!(world.released_count(), 1);
     assert_eq!(reaper.records()[0]["ending"], "not-found");
 }

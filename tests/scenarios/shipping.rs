@@ -58,7 +58,7 @@ async fn the_charts_service_account_can_run_every_step_of_a_termination() {
     world.pod("deleted", "a", json!({})).await;
     let volumes = json!([{"name": "v", "persistentVolumeClaim": {"claimName": "v"}}]);
     world.pod("stays", "a", json!({"spec": {"tolerations": [{"operator": "Exists"}], "volumes": volumes}})).await;
-    world.cluster.create(ATTACHMENTS, attachment("data", "a")).await;
+    world.stuck_volume("data", "a").await;
     world.cli("doctor").await.expect(0, &[]);
     let mut reaper = world.run("").await;
     world.cluster.delete(&claim.node_path()).await;

@@ -2,43 +2,50 @@
 
 use super::{
     checks,
-    replica::Line,
+    line::{Line, Service},
     world::{Party, Shared, World, chance},
 };
 use crate::{
-    cluster::{Api, Write, Written},
-    termination::{Budget, Claim, Class, Code, Fault, LB_EXCLUSION, Meta, Node, Pod, Reason, Renewal, secs},
+    cluster::{
+        Api, Write, Written,
+        lease::{Lease, LeaseStore},
+    },
+    termination::{
+        Budget, Claim, Class, Code, Condition, Conditions, Fault, LB_EXCLUSION, Meta, Mode, Node, Pod, Reason, Renewal,
+        Shift, secs,
+    },
 };
 use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::Value;
+use tokio::time::Instant;
 
 #[async_trait]
 impl Api for Line {
     async fn claim(&self, name: &str) -> Result<Option<Claim>, Fault> {
-        self.call(|world| Ok(world.claims.get(name).cloned())).await
+        self.call(Service::Api, |world| Ok(world.claims.get(name).cloned())).await
     }
 
     async fn claims(&self) -> Result<Vec<Claim>, Fault> {
         let (claims, listing) =
-            self.call(|world| Ok((world.claims.values().cloned().collect(), world.listing))).await?;
+            self.call(Service::Api, |world| Ok((world.claims.values().cloned().collect(), world.listing))).await?;
         tokio::time::sleep(listing).await;
         Ok(claims)
     }
 
     async fn node(&self, name: &str) -> Result<Option<Node>, Fault> {
-        self.call(|world| Ok(world.nodes.get(name).cloned())).await
+        self.call(Service::Api, |world| Ok(world.nodes.get(name).cloned())).await
     }
 
     async fn pods(&self, node: &str) -> Result<Vec<Pod>, Fault> {
-        self.call(|world| {
+        self.call(Service::Api, |world| {
             Ok(world.tenants.iter().filter(|tenant| tenant.node == node).map(|tenant| tenant.pod.clone()).collect())
         })
         .await
     }
 
     async fn budgets(&self, _: &str, _: &[Pod]) -> Result<Vec<Budget>, Fault> {
-        self.call(|world| {
+        self.call(Service::Api, |world| {
             let pinned = world.tenants.iter().filter(|tenant| tenant.pinned_until > world.now());
             let covers = pinned.map(|tenant| tenant.pod.uid.clone()).collect();
             Ok(vec![Budget { name: "budget".into(), covers, allows_healthy: false, allows_unhealthy: false }])
@@ -47,17 +54,32 @@ impl Api for Line {
     }
 
     async fn volume(&self, _: &str, _: &str) -> Result<Option<String>, Fault> {
-        self.call(|_| Ok(None)).await
+        self.call(Service::Api, |_| Ok(None)).await
     }
 
     async fn freshest_lease(&self, _: &str) -> Result<Option<Renewal>, Fault> {
-        // The commonest call by far, so it is spared the journey.
-        let world = self.world.lock();
-        if chance(world.faults.refused) { Err(Fault::unavailable("refused")) } else { Ok(world.lease) }
+        self.call_at_once(|world| Ok(world.lease)).await
     }
 
-    async fn write(&self, write: Write<'_>, body: Value) -> Result<Written, Fault> {
-        self.call(|world| {
+    async fn zonal_shifts(&self) -> Result<Vec<(String, Shift)>, Fault> {
+        self.call(Service::Api, |world| {
+            let now = world.now();
+            let shift = |until: jiff::Timestamp| Shift {
+                at: if now < until { world.start } else { until },
+                active: now < until,
+            };
+            let shifts = world.machines.values().filter_map(|machine| machine.shifted_until).max().map(shift);
+            Ok(shifts.map(|shift| (format!("{}c", world.policy.region), shift)).into_iter().collect())
+        })
+        .await
+    }
+
+    async fn write(&self, write: Write<'_>, body: Value, send_by: Option<Instant>) -> Result<Written, Fault> {
+        if send_by.is_some_and(|send_by| Instant::now() > send_by) {
+            return Err(Fault::stale());
+        }
+        self.call(Service::Api, |world| {
+            world.require(world.policy.mode != Mode::Observe, format_args!("observe wrote: {write:?} {body}"));
             world.require(!world.idyll, format_args!("assist wrote beside a healthy Karpenter: {write:?} {body}"));
             let result = apply(world, &self.world, write, &body);
             let code = result.as_ref().err().map(|fault| fault.code);
@@ -70,6 +92,41 @@ impl Api for Line {
             result
         })
         .await
+    }
+}
+
+#[async_trait]
+impl LeaseStore for Line {
+    async fn read(&self) -> Result<Option<Lease>, Fault> {
+        self.call_at_once(|world| Ok(world.fleet_lease.clone())).await
+    }
+
+    async fn write(&self, lease: Lease) -> Result<(), Fault> {
+        self.call_at_once(|world| {
+            let old = world.fleet_lease.as_ref();
+            if old.and_then(|old| old.version.as_ref()) != lease.version.as_ref() {
+                return Err(refusal(Code::Conflict));
+            }
+            if old.is_none_or(|old| old.holder != lease.holder) {
+                world.note(format_args!("the Lease goes to {:?}", lease.holder));
+            }
+            world.fleet_lease = Some(Lease { version: Some(world.next_serial().to_string()), ..lease });
+            Ok(())
+        })
+        .await
+    }
+}
+
+fn condition(json: &Value) -> Condition {
+    let text = |key: &str| json[key].as_str().map(Box::<str>::from);
+    Condition {
+        kind: text("type").unwrap(),
+        status: Deserialize::deserialize(&json["status"]).unwrap(),
+        reason: text("reason"),
+        message: text("message"),
+        since: text("lastTransitionTime").unwrap().parse().unwrap(),
+        since_text: None,
+        observed_generation: json["observedGeneration"].as_i64(),
     }
 }
 
@@ -100,11 +157,12 @@ fn apply(world: &mut World, shared: &Shared, write: Write, body: &Value) -> Resu
             let mut new = old.clone();
             admit(world, &mut new.meta, body)?;
             if let Write::DeleteClaim(_) = write {
-                checks::claim_deleted(world, &old);
+                checks::claim_deleted(world, &new);
                 return Ok(Written::Claim(world.delete_claim(new)));
             }
             if let Write::PatchClaimStatus(_) = write {
-                new.conditions = Deserialize::deserialize(&body["status"]["conditions"]).unwrap();
+                new.conditions =
+                    Conditions(body["status"]["conditions"].as_array().unwrap().iter().map(condition).collect());
                 checks::status_written(world, &old, &new);
                 checks::no_fight(world, &old, &new, Party::Reaper);
             }

@@ -1,31 +1,42 @@
 //! The promises, checked against the truth at each effect, and convergence once the faults stop.
 
 use super::{
+    line::Life,
     queue::Message,
     replica::RESYNC,
     world::{Party, World},
 };
-use crate::termination::{Claim, FINALIZER, InstanceId, Meta, Mode, Node, Pod, Stage, State, TimeExt, mins, secs};
+use crate::termination::{
+    Claim, FINALIZER, InstanceId, Meta, Mode, Node, Note, Pod, Stage, State, TimeExt, mins, secs,
+};
+use jiff::Timestamp;
 use std::time::Duration;
 
 const OURS: [&str; 4] = ["Drained", "VolumesDetached", "InstanceTerminating", "TerminationBlocked"];
+
+/// How old the evidence for a call may be.
+const FRESH: Duration = secs(5);
 
 fn is_terminated(world: &World, id: &InstanceId) -> bool {
     world.machines[id].instance.state == State::Terminated
 }
 
-/// Whether the instance may be drained and ended.
+/// Whether it came so shortly before the call was sent that no fresh evidence need show it.
+fn is_too_recent(world: &World, change: Option<Timestamp>) -> bool {
+    change.is_some_and(|at| at.plus(FRESH) > world.sent_at)
+}
+
+/// Whether the instance may be drained.
 fn is_fair_game(world: &World, id: &InstanceId) -> bool {
     let machine = &world.machines[id];
+    let is_old = world.now().after(machine.instance.launched.unwrap()) >= mins(5);
+    let is_orphan = machine.doomed || world.policy.terminate_orphans && is_old && !machine.in_mid_launch;
     let wanted = match world.claim_of(id) {
-        Some(claim) => claim.is_terminating(),
-        None => {
-            machine.doomed
-                || world.policy.terminate_orphans && world.now().after(machine.instance.launched.unwrap()) >= mins(5)
-        }
+        Some(claim) => claim.is_terminating() || is_orphan && is_too_recent(world, machine.adopted_at),
+        None => is_orphan,
     };
     let tagged = machine.instance.owners == [world.policy.cluster.as_str()] && machine.instance.nodepool.is_some();
-    wanted && tagged
+    wanted && (tagged || machine.untagged_at.is_some())
 }
 
 fn finalizers_changed(world: &mut World, old: &Meta, new: &Meta, gone: bool) {
@@ -53,6 +64,12 @@ pub fn claim_patched(world: &mut World, old: &Claim, new: &Claim) {
 pub fn claim_deleted(world: &mut World, claim: &Claim) {
     let entitled = claim.is_ec2 && claim.instance().is_some_and(|id| world.machines[id].cause_given);
     world.require(entitled, format_args!("promise 4: {} was deleted without cause", claim.meta.name));
+    let is_rebalancing = |claim: &Claim| claim.meta.note(Note::Cause) == Some("RebalanceRecommendation");
+    let another_is = world.claims.values().any(|other| other.is_terminating() && is_rebalancing(other));
+    world.require(
+        !(is_rebalancing(claim) && another_is),
+        format_args!("more claims are rebalancing than the limit of 1"),
+    );
 }
 
 pub fn status_written(world: &mut World, old: &Claim, new: &Claim) {
@@ -105,17 +122,36 @@ pub fn node_written(world: &mut World, old: &Node, new: &Node, deleting: bool) {
         gone || !deleting || old.meta.is_held(),
         format_args!("promise 1: Node {name} was deleted with nothing to hold it"),
     );
+    world.machines.get_mut(id).unwrap().cause_given |= deleting;
 }
 
 pub fn pod_removed(world: &mut World, pod: &Pod, id: &InstanceId, forced: bool) {
     world.require(is_fair_game(world, id), format_args!("promise 4: pod {pod} is not on a Node that is going"));
+    let is_protected = pod.protected_until().is_some_and(|until| world.now() < until);
+    world.require(forced || !is_protected, format_args!("pod {pod} was evicted despite do-not-disrupt"));
     let due = world
         .claim_of(id)
         .is_none_or(|claim| claim.deadline().is_some_and(|deadline| world.now().plus(pod.grace) >= deadline));
     world.require(!forced || due, format_args!("pod {pod} was deleted before its time"));
 }
 
+pub fn terminate_sent(world: &mut World, life: &Life, ids: &[InstanceId]) {
+    let now = world.now();
+    let has_gone = life.abandoned_at.is_some_and(|at| at < now);
+    world.require(!has_gone, format_args!("promise 4: {ids:?} were sent for callers that have gone"));
+    for id in ids {
+        let is_fresh = life.described.get(id).is_some_and(|at| now.after(*at) <= FRESH);
+        world.require(is_fresh, format_args!("promise 4: {id} was sent on a describe over 5 s old"));
+    }
+}
+
 pub fn terminating(world: &mut World, id: &InstanceId) {
+    let machine = &world.machines[id];
+    let has_tags = machine.untagged_at.is_none() || is_too_recent(world, machine.untagged_at);
+    let is_held_back = machine.shifted_until.is_some_and(|until| world.now() < until) && world.claim_of(id).is_some();
+    world.require(has_tags, format_args!("promise 4: {id} had lost its tags when the call was sent"));
+    world.require(!is_held_back, format_args!("assist terminated {id} in a shifted zone"));
+    world.require(world.policy.mode != Mode::Observe, format_args!("observe terminated {id}"));
     world.require(!world.idyll, format_args!("assist terminated {id} beside a healthy Karpenter"));
     world.require(is_fair_game(world, id), format_args!("promise 4: {id} must not be terminated"));
     let occupied = world.machines[id].instance.state.runs_pods()
@@ -155,7 +191,34 @@ pub fn not_fooled(world: &World, calm_for: Duration) -> Result<(), String> {
     }
 }
 
+/// Trouble stays where it is. The limit allows for a change of leader, two tiers of pods and their retries.
+pub fn not_held_up(world: &World) -> Result<(), String> {
+    let is_late = |claim: &&Claim| {
+        let untouched = |id| world.machines[id].untroubled && world.machines[id].instance.state.is_alive();
+        claim.instance().is_some_and(untouched)
+            && claim.meta.deleted.is_some_and(|at| world.now().after(at) > secs(100))
+    };
+    match world.claims.values().find(is_late).filter(|_| world.punctual && world.policy.mode == Mode::Own) {
+        Some(claim) => Err(format!("promise 8: {} is held up by trouble that is not its own", claim.meta.name)),
+        None => Ok(()),
+    }
+}
+
 pub fn converged(world: &World) -> Result<(), String> {
+    if world.policy.mode == Mode::Observe {
+        return Ok(());
+    }
+    for (id, machine) in
+        world.machines.iter().filter(|(_, machine)| machine.instance.state.is_alive() && machine.stuck.is_none())
+    {
+        let is_marked = world.nodes_of(id).iter().any(|node| node.meta.notes.contains_key(&Note::CordonedAt));
+        if is_marked && world.claim_of(id).is_none() {
+            return Err(format!("promise 5: we began to drain {id}, and it runs on"));
+        }
+        if machine.must_end && world.lossless {
+            return Err(format!("promise 5: we were told to end {id}, and it runs on"));
+        }
+    }
     let mut waiting = 0;
     for claim in world.claims.values().filter(|claim| claim.is_ec2 && claim.meta.is_held()) {
         let (name, machine) = (&claim.meta.name, claim.instance().map(|id| &world.machines[id]));
@@ -175,13 +238,16 @@ pub fn converged(world: &World) -> Result<(), String> {
         }
     }
     for (id, machine) in world.machines.iter().filter(|(id, _)| world.claim_of(id).is_none()) {
-        let leaks = world.policy.terminate_orphans && machine.stuck.is_none() && machine.instance.state.is_alive();
-        let node_left = world.node_of(id).is_some_and(|node| node.is_terminating());
+        let leaks = world.policy.terminate_orphans
+            && machine.stuck.is_none()
+            && !machine.in_mid_launch
+            && machine.instance.state.is_alive();
+        let node_left = world.nodes_of(id).iter().any(|node| node.is_terminating());
         if leaks || node_left && is_terminated(world, id) {
             return Err(format!("{id} or its Node is left behind"));
         }
-        // An orphan may have a chain that follows it, one from the sweep and one for its Node.
-        waiting += 3 * usize::from(node_left || machine.instance.state.is_alive())
+        // An orphan may have a chain that follows it, one from the sweep and one for each of its Nodes.
+        waiting += 4 * usize::from(node_left || machine.instance.state.is_alive())
             + usize::from(machine.absent.contains(&world.now()));
     }
     match world.messages.values().filter(|message| !message.lost).count() {

@@ -2,18 +2,19 @@
 
 use super::{
     checks,
-    replica::Line,
-    world::{Shared, World, chance, up_to},
+    line::{Line, Service},
+    world::{Machine, Shared, World, chance, up_to},
 };
 use crate::{
     cloud::{Ec2, Query},
-    termination::{Class, Code, Fault, Instance, InstanceId, Reason, State, TimeExt, secs},
+    termination::{Class, Code, Fault, Instance, InstanceId, Protection, Reason, State, TimeExt, secs},
 };
 use async_trait::async_trait;
 use serde_json::json;
+use tokio::time::Instant;
 
 fn not_found(id: &InstanceId) -> Fault {
-    Fault::new(Class::Retryable, Code::NotFound, format!("The instance ID '{id}' does not exist"))
+    Fault { about: vec![id.clone()], ..Fault::new(Class::Retryable, Code::NotFound, "it does not exist") }
 }
 
 impl World {
@@ -26,15 +27,19 @@ impl World {
         Some(Instance { state: stale.map_or(machine.instance.state, |(state, _)| state), ..machine.instance.clone() })
     }
 
-    pub fn send_event(&mut self, kind: &str, detail: serde_json::Value) {
+    pub fn send_event(&mut self, source: &str, kind: &str, detail: serde_json::Value) {
         if self.policy.event_source {
-            let event = json!({"source": "aws.ec2", "detail-type": kind, "time": self.now().whole(), "detail": detail});
+            let event = json!({"source": source, "detail-type": kind, "time": self.now().whole(), "detail": detail});
             self.enqueue(event.to_string().into_bytes(), secs(0));
         }
     }
 
     pub fn report_state(&mut self, id: &InstanceId, state: State) {
-        self.send_event("EC2 Instance State-change Notification", json!({"instance-id": id, "state": state}));
+        self.send_event(
+            "aws.ec2",
+            "EC2 Instance State-change Notification",
+            json!({"instance-id": id, "state": state}),
+        );
     }
 
     pub fn set_state(&mut self, id: &InstanceId, state: State) {
@@ -44,14 +49,15 @@ impl World {
         machine.cause_given = true;
         self.note(format_args!("{id} is {state}"));
         self.report_state(id, state);
-        if let Some(mut node) = self.node_of(id).filter(|node| node.unready_since.is_none()).cloned() {
+        for mut node in self.nodes_of(id).into_iter().filter(|node| node.unready_since.is_none()) {
             node.unready_since = Some(now.whole());
             self.put_node(node);
         }
     }
 
     pub fn shut_down(&mut self, shared: &Shared, id: &InstanceId) {
-        if self.machines[id].instance.state.is_alive() && !chance(self.faults.terminate_lost) {
+        let machine = &self.machines[id];
+        if machine.instance.state.is_alive() && !machine.immortal && !chance(self.faults.terminate_lost) {
             self.set_state(id, State::ShuttingDown);
             let (id, slow) = (id.clone(), !self.idyll && chance(0.03));
             let shutdown = self.shutdown.unwrap_or(up_to(if slow { 400 } else { 30 }));
@@ -59,7 +65,8 @@ impl World {
                 world.set_state(&id, State::Terminated);
                 // EC2 forgets a terminated instance, and sometimes at once.
                 if !world.idyll && world.shutdown.is_none() && chance(0.1) {
-                    world.machines.get_mut(&id).unwrap().absent = world.now()..jiff::Timestamp::MAX;
+                    let (now, machine) = (world.now(), world.machines.get_mut(&id).unwrap());
+                    (machine.absent, machine.aged_out) = (now..jiff::Timestamp::MAX, chance(0.5));
                 }
                 super::scenario::reuse_names(shared, &id);
             });
@@ -70,45 +77,60 @@ impl World {
 #[async_trait]
 impl Ec2 for Line {
     async fn describe(&self, query: Query<'_>, _: Option<String>) -> Result<(Vec<Instance>, Option<String>), Fault> {
-        self.call(|world| {
+        self.call(Service::Ec2, |world| {
             world.describes += usize::from(!matches!(query, Query::Cluster(_)));
-            let found = match query {
+            let is_dark = |machine: &Machine| machine.zone_down_until > world.now();
+            let found: Vec<Instance> = match query {
+                Query::Filter(_) | Query::Cluster(_)
+                    if world.zones_fail_filters && world.machines.values().any(is_dark) =>
+                {
+                    return Err(Fault::unavailable("a zone is impaired"));
+                }
                 Query::Filter(ids) => ids.iter().filter_map(|id| world.shown(id)).collect(),
                 Query::Cluster(_) => world.machines.keys().filter_map(|id| world.shown(id)).collect(),
-                Query::Ids(ids)
-                    if ids.iter().any(|id| {
-                        world.machines.get(id).is_some_and(|machine| machine.zone_down_until > world.now())
-                    }) =>
-                {
+                Query::Ids(ids) if ids.iter().filter_map(|id| world.machines.get(id)).any(is_dark) => {
                     return Err(Fault::unavailable("the zone is impaired"));
                 }
                 Query::Ids(ids) => {
-                    ids.iter().map(|id| world.shown(id).ok_or_else(|| not_found(id))).collect::<Result<_, _>>()?
+                    let listed = ids.iter().filter(|id| world.machines.get(id).is_none_or(|machine| !machine.aged_out));
+                    listed.map(|id| world.shown(id).ok_or_else(|| not_found(id))).collect::<Result<_, _>>()?
                 }
             };
+            self.life.lock().described.extend(found.iter().map(|instance| (instance.id.clone(), world.now())));
             Ok((found, None))
         })
         .await
     }
 
-    async fn terminate(&self, ids: &[InstanceId], _: bool) -> Result<(), Fault> {
-        self.call(|world| {
+    async fn terminate(&self, ids: &[InstanceId], _: bool, send_by: Instant) -> Result<(), Fault> {
+        if Instant::now() > send_by {
+            return Err(Fault::stale());
+        }
+        checks::terminate_sent(&mut self.world.lock(), &self.life.lock(), ids);
+        self.call(Service::Ec2, |world| {
             world.note(format_args!("terminate {ids:?}"));
             world.terminates += 1;
             ids.iter().for_each(|id| checks::terminating(world, id));
             if let Some(id) = ids.iter().find(|id| world.machines[*id].absent.contains(&world.now())) {
                 return Err(not_found(id));
             }
-            if ids.iter().any(|id| world.machines[id].protected) {
-                return Err(Fault::new(Class::Blocked(Reason::TerminationProtection), Code::Refused, "protected"));
+            if ids.iter().any(|id| world.machines[id].denied) {
+                return Err(Fault::new(Class::Blocked(Reason::Unauthorized), Code::Denied, "denied"));
             }
-            ids.iter().for_each(|id| world.shut_down(&self.world, id));
+            if let Some((id, protection)) = ids.iter().find_map(|id| Some((id, world.machines[id].protection?))) {
+                return Err(Fault { about: vec![id.clone()], ..Fault::protected(protection) });
+            }
+            for id in ids {
+                let now = world.now();
+                world.machines.get_mut(id).unwrap().terminated_at.get_or_insert(now);
+                world.shut_down(&self.world, id);
+            }
             Ok(())
         })
         .await
     }
 
-    async fn is_protected(&self, id: &InstanceId) -> Result<bool, Fault> {
-        self.call(|world| Ok(world.machines[id].protected)).await
+    async fn has(&self, id: &InstanceId, protection: Protection) -> Result<bool, Fault> {
+        self.call(Service::Ec2, |world| Ok(world.machines[id].protection == Some(protection))).await
     }
 }

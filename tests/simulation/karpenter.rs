@@ -39,33 +39,39 @@ fn finalize(world: &mut World, shared: &Shared, mut claim: Claim) {
     {
         return;
     }
-    let node = claim.instance().and_then(|id| world.node_of(id)).cloned();
+    let nodes = claim.instance().map(|id| world.nodes_of(id)).unwrap_or_default();
     // It believes the first "not found", which is how instances leak.
     let Some(instance) =
         claim.instance().and_then(|id| world.shown(id)).filter(|instance| instance.state != State::Terminated)
     else {
         world.note(format_args!("Karpenter releases {}", claim.meta.name));
-        if let Some(mut node) = node.map(|node| world.delete_node(node)).filter(|node| node.meta.is_held()) {
-            node.meta.finalizers.retain(|name| name != FINALIZER);
-            world.put_node(node);
+        for node in nodes {
+            let mut node = world.delete_node(node);
+            if node.meta.is_held() {
+                node.meta.finalizers.retain(|name| name != FINALIZER);
+                world.put_node(node);
+            }
         }
         claim.meta.finalizers.retain(|name| name != FINALIZER);
         world.put_claim(claim);
         return;
     };
-    if let Some(mut node) = node.filter(|_| instance.state.runs_pods()) {
-        if !node.is_tainted() {
-            node.taints.push(Taint::disrupted());
-            node = world.put_node(node);
-        }
-        if node.meta.is_held() {
-            world.delete_node(node);
+    if !nodes.is_empty() && instance.state.runs_pods() {
+        for mut node in nodes {
+            if !node.is_tainted() {
+                node.taints.push(Taint::disrupted());
+                node = world.put_node(node);
+            }
+            if node.meta.is_held() {
+                world.delete_node(node);
+            }
         }
         let (now, deadline) = (world.now(), claim.deadline());
         let tenants: Vec<_> = world.tenants.iter().filter(|tenant| tenant.instance == instance.id).collect();
-        let may_go = tenants
-            .iter()
-            .filter(|tenant| tenant.pinned_until <= now || deadline.is_some_and(|deadline| now >= deadline));
+        let may_go = tenants.iter().filter(|tenant| {
+            tenant.pinned_until <= now && tenant.pod.protected_until().is_none_or(|until| until <= now)
+                || deadline.is_some_and(|deadline| now >= deadline)
+        });
         let leaving: Vec<_> =
             may_go.filter(|tenant| tenant.pod.deleted.is_none()).map(|tenant| tenant.pod.clone()).collect();
         let draining = !tenants.is_empty() || claim.conditions.get(Stage::Drained).is_none();
@@ -75,7 +81,9 @@ fn finalize(world: &mut World, shared: &Shared, mut claim: Claim) {
             return;
         }
     }
-    if !world.machines[&instance.id].protected {
+    let machine = &world.machines[&instance.id];
+    if machine.protection.is_none() && !machine.denied && machine.shifted_until.is_none_or(|until| until <= world.now())
+    {
         world.shut_down(shared, &instance.id);
         set(world, claim, Stage::InstanceTerminating, Truth::True);
     }

@@ -1,17 +1,21 @@
-//! The production workers, bridge, `decide` and writer, run from a seed in virtual time against a
+//! The production workers, leader, `decide` and writer, run from a seed in virtual time against a
 //! modelled cluster, EC2 and queue. `checks.rs` holds the promises; docs/testing.md has the method.
 
 mod api;
 mod checks;
 mod ec2;
+mod isolation;
 mod karpenter;
+mod line;
 mod queue;
 mod replica;
 mod scenario;
+mod troubles;
 mod world;
 
 use crate::termination::{mins, secs};
 use std::{
+    hash::{DefaultHasher, Hasher},
     ops::Range,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
     time::Duration,
@@ -31,10 +35,11 @@ fn in_virtual_time<T>(seed: u64, run: impl Future<Output = T>) -> T {
     tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap().block_on(run)
 }
 
-/// A digest of every effect and its time, or the first broken promise.
-fn simulate(seed: u64) -> Result<u64, String> {
+/// `digest` with every effect and its time added, or the first broken promise.
+fn simulate(seed: u64, digest: Option<DefaultHasher>) -> Result<Option<DefaultHasher>, String> {
     in_virtual_time(seed, async {
         let world = Shared::new();
+        world.lock().digest = digest;
         scenario::stage(&world);
         sleep(STORM).await;
         world.lock().calm_down();
@@ -43,6 +48,7 @@ fn simulate(seed: u64) -> Result<u64, String> {
             sleep(TICK).await;
             let world = world.lock();
             world.violation.clone().map_or(Ok(()), Err)?;
+            checks::not_held_up(&world)?;
             checks::not_fooled(&world, calm.elapsed())?;
             match checks::converged(&world) {
                 Ok(()) => {}
@@ -50,7 +56,7 @@ fn simulate(seed: u64) -> Result<u64, String> {
                 Err(_) => unsettled = Instant::now(),
             }
         }
-        Ok(world.lock().digest)
+        Ok(world.lock().digest.take())
     })
 }
 
@@ -72,7 +78,8 @@ fn every_seed_keeps_the_promises_and_converges() {
                 while let Some(seed) =
                     Some(next.fetch_add(1, Relaxed)).filter(|seed| *seed < seeds.end && failures.lock().len() < 5)
                 {
-                    if let Err(why) = std::panic::catch_unwind(|| simulate(seed)).unwrap_or(Err("a panic".into())) {
+                    if let Err(why) = std::panic::catch_unwind(|| simulate(seed, None)).unwrap_or(Err("a panic".into()))
+                    {
                         failures.lock().push(format!(
                             "seed {seed}: {why}\n  replay: SEEDS={seed}..{} TRACE=1 cargo test every_seed",
                             seed + 1
@@ -89,10 +96,26 @@ fn every_seed_keeps_the_promises_and_converges() {
 
 #[test]
 fn a_seed_always_plays_out_the_same() {
-    let digests = || (0..8).map(simulate).collect::<Vec<_>>();
+    let digests = || {
+        (0..40).map(|seed| simulate(seed, Some(DefaultHasher::new())).unwrap().unwrap().finish()).collect::<Vec<_>>()
+    };
     let first = digests();
     assert_eq!(first, digests());
     assert_ne!(first[0], first[1]);
+}
+
+#[test]
+fn the_digest_tells_two_effects_of_one_moment_apart() {
+    let digest = |effect: &str| {
+        in_virtual_time(0, async {
+            let shared = Shared::new();
+            let mut world = shared.lock();
+            world.digest = Some(DefaultHasher::new());
+            world.note(format_args!("{effect}"));
+            world.digest.take().unwrap().finish()
+        })
+    };
+    assert_ne!(digest("terminate i-1"), digest("terminate i-2"));
 }
 
 #[test]
@@ -120,7 +143,7 @@ fn a_sweep_waits_for_the_list_of_a_very_large_cluster() {
         let world = Shared::new();
         scenario::launch(&mut world.lock(), "claimed", mins(60), false);
         world.lock().listing = mins(2);
-        let engine = replica::engine(&replica::Line { world, crashed: Default::default() });
+        let engine = replica::engine(&line::Line::new(world, Default::default()));
         let (_, survey) = engine.survey().await.unwrap();
         assert_eq!((survey.alive, survey.orphans.len()), (1, 0));
     });

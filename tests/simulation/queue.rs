@@ -2,7 +2,7 @@
 
 use super::{
     checks,
-    replica::Line,
+    line::{Line, Service},
     world::{World, chance, up_to},
 };
 use crate::{
@@ -57,12 +57,13 @@ impl World {
 #[async_trait]
 impl Queue for Line {
     async fn send(&self, letter: Letter, delay: Duration) -> Result<(), Fault> {
-        self.carry_out(|world| world.enqueue(letter.body, delay)).await
+        self.carry_out(Service::Sending, |world| world.enqueue(letter.body, delay)).await
     }
 
+    /// A poll waits as long as it takes, which saves time, except that it ends when its replica stops.
     async fn receive(&self, _: Duration) -> Result<Vec<Delivery>, Fault> {
         let ready = self.world.lock().message_ready.clone();
-        loop {
+        while !self.stop.drain.is_cancelled() {
             let next = self
                 .world
                 .lock()
@@ -73,10 +74,13 @@ impl Queue for Line {
                 .min();
             match next {
                 Some(next) if next <= Instant::now() => break,
-                next => _ = timeout_at(next.unwrap_or(Instant::now() + mins(60)), ready.notified()).await,
+                next => {
+                    let wait = timeout_at(next.unwrap_or(Instant::now() + mins(60)), ready.notified());
+                    self.stop.drain.run_until_cancelled(wait).await;
+                }
             }
         }
-        self.call(|world| {
+        self.call(Service::Queue, |world| {
             let mut due: Vec<_> = world
                 .messages
                 .iter_mut()
@@ -85,7 +89,11 @@ impl Queue for Line {
             fastrand::shuffle(&mut due);
             let deliver = |(id, message): (&u64, &mut Message)| {
                 message.visible = Instant::now() + VISIBILITY;
-                Delivery { letter: message.body.clone().into(), receipt: Box::new(Handle(self.clone(), *id)) }
+                Delivery {
+                    letter: message.body.clone().into(),
+                    receipt: Box::new(Handle(self.clone(), *id)),
+                    weight: None,
+                }
             };
             Ok(due.into_iter().take(RECEIVE_LIMIT).map(deliver).collect())
         })
@@ -93,7 +101,7 @@ impl Queue for Line {
     }
 
     async fn depth(&self) -> Result<u64, Fault> {
-        self.call(|world| Ok(world.messages.len() as u64)).await
+        self.call(Service::Queue, |world| Ok(world.messages.len() as u64)).await
     }
 }
 
@@ -103,18 +111,18 @@ struct Handle(Line, u64);
 impl Receipt for Handle {
     async fn ack(&self) -> Result<(), Fault> {
         self.0
-            .carry_out(|world| {
+            .carry_out(Service::Queue, |world| {
                 world.messages.remove(&self.1).into_iter().for_each(|message| checks::acknowledged(world, &message))
             })
             .await
     }
 
     async fn release(&self) -> Result<(), Fault> {
-        self.0.carry_out(|world| world.hide(self.1, Duration::ZERO)).await
+        self.0.carry_out(Service::Queue, |world| world.hide(self.1, Duration::ZERO)).await
     }
 
     async fn extend(&self) -> Result<(), Fault> {
-        self.0.carry_out(|world| world.hide(self.1, VISIBILITY)).await
+        self.0.carry_out(Service::Queue, |world| world.hide(self.1, VISIBILITY)).await
     }
 }
 
@@ -124,7 +132,7 @@ pub struct Outcomes(pub Line);
 impl Queue for Outcomes {
     async fn send(&self, letter: Letter, _: Duration) -> Result<(), Fault> {
         let record: Record = serde_json::from_slice(&letter.body).unwrap();
-        self.0.carry_out(|world| world.recorded.extend(record.uid)).await
+        self.0.carry_out(Service::Sending, |world| world.recorded.extend(record.uid)).await
     }
 
     async fn receive(&self, _: Duration) -> Result<Vec<Delivery>, Fault> {
@@ -132,6 +140,6 @@ impl Queue for Outcomes {
     }
 
     async fn depth(&self) -> Result<u64, Fault> {
-        self.0.call(|world| Ok(world.recorded.len() as u64)).await
+        self.0.call(Service::Queue, |world| Ok(world.recorded.len() as u64)).await
     }
 }

@@ -1,136 +1,131 @@
-//! A replica of the production code, its line to the world, and its crashes.
+//! A replica of the production code, with its watch, its crashes and its stops.
 
 use super::{
+    line::{Line, Plight, Service},
     queue::Outcomes,
-    world::{Delta, Shared, World, chance, up_to},
+    world::{Delta, Shared, chance, up_to},
 };
 use crate::{
     cloud::Cloud,
-    cluster::{
-        Cache,
-        bridge::{Bridge, Publisher},
-    },
-    telemetry::Dependency,
-    termination::{Class, Code, Fault, Mode, mins, secs},
-    worker::{Engine, Source, Stop, Worker, sweep::sweep_regularly},
+    cluster::{Cache, bridge::Publisher, lease::QueueNames},
+    termination::{Mode, mins, secs},
+    worker::{Election, Engine, Leader, Source, Worker},
 };
 use std::{future::pending, sync::Arc, time::Duration};
 use tokio::{
-    sync::{Semaphore, mpsc},
+    sync::mpsc,
     task::JoinSet,
-    time::sleep,
+    time::{Instant, sleep},
 };
-use tokio_util::sync::CancellationToken;
 
 pub const RESYNC: Duration = mins(5);
 
-/// One life of one replica. It implements each trait through which the production code reaches outside.
-#[derive(Clone)]
-pub struct Line {
-    pub world: Shared,
-    pub crashed: CancellationToken,
-}
-
-impl Line {
-    async fn travel(&self) {
-        let slow = chance(self.world.lock().faults.slow);
-        sleep(if slow { up_to(8) } else { Duration::from_millis(fastrand::u64(1..20)) }).await;
-        if self.crashed.is_cancelled() {
-            pending::<()>().await;
-        }
-    }
-
-    /// A call that the server itself never refuses.
-    pub async fn carry_out(&self, effect: impl FnOnce(&mut World)) -> Result<(), Fault> {
-        self.call(|world| {
-            effect(world);
-            Ok(())
-        })
-        .await
-    }
-
-    /// A call that may be slow or refused, may lose its reply, and may be the last thing that the replica does.
-    pub async fn call<T>(&self, effect: impl FnOnce(&mut World) -> Result<T, Fault>) -> Result<T, Fault> {
-        self.travel().await;
-        let faults = self.world.lock().faults;
-        if chance(faults.refused) {
-            let throttle = Fault {
-                retry_after: chance(0.3).then_some(secs(3)),
-                ..Fault::new(Class::Retryable, Code::Throttled, "throttled")
-            };
-            return Err(if chance(0.5) { throttle } else { Fault::unavailable("refused") });
-        }
-        let result = effect(&mut self.world.lock());
-        if chance(faults.crash) {
-            self.world.lock().note(format_args!("a replica crashes"));
-            self.crashed.cancel();
-        }
-        self.travel().await;
-        if chance(faults.reply_lost) { Err(Fault::unavailable("no reply")) } else { result }
-    }
-}
-
-/// Runs a replica for good, restarting it after each crash. `lease` admits one leader, or two that overlap.
-pub async fn run(world: Shared, lease: Arc<Semaphore>) {
+/// Runs a replica for good, restarting it after each crash or stop.
+pub async fn run(world: Shared, mut plight: Plight) {
     loop {
-        let line = Line { world: world.clone(), crashed: CancellationToken::new() };
-        let mut tasks = start(&line, lease.clone());
+        let stops_after = plight.stops_after.take();
+        let line = Line::new(world.clone(), plight.clone());
+        let (mut workers, services) = start(&line);
+        let sigterm = async { if let Some(span) = stops_after { sleep(span).await } else { pending().await } };
         tokio::select! {
             biased;
             () = line.crashed.cancelled() => {}
-            ended = tasks.join_next() => world.lock().require(false, format_args!("a task ended: {ended:?}")),
+            () = sigterm => stop(&line, &mut workers).await,
+            ended = workers.join_next() => world.lock().require(false, format_args!("a task ended: {ended:?}")),
         }
-        drop(tasks);
+        line.crashed.cancel();
+        drop((workers, services));
         sleep(up_to(20)).await;
+    }
+}
+
+async fn stop(line: &Line, workers: &mut JoinSet<()>) {
+    line.world.lock().note(format_args!("a replica stops"));
+    let note_abandoning = async {
+        line.stop.abandon.cancelled().await;
+        line.life.lock().abandoned_at = Some(line.world.lock().now());
+        pending().await
+    };
+    tokio::select! {
+        biased;
+        () = line.stop.carry_out(async { while workers.join_next().await.is_some() {} }) => {}
+        never = note_abandoning => never,
     }
 }
 
 pub fn engine(line: &Line) -> Engine {
     let (shared, world) = (Arc::new(line.clone()), line.world.lock());
-    let mut engine =
-        Engine::new(world.policy.clone(), world.clock, shared.clone(), Arc::default(), Cloud::new(shared, 0.2));
+    let cloud = Cloud::new(shared.clone(), world.share);
+    let mut engine = Engine::new(world.policy.clone(), world.clock, shared, Arc::default(), cloud);
     engine.outcomes = Some(Arc::new(Outcomes(line.clone())));
     engine
 }
 
-fn start(line: &Line, lease: Arc<Semaphore>) -> JoinSet<()> {
-    let (engine, shared, mut tasks) = (Arc::new(engine(line)), Arc::new(line.clone()), JoinSet::new());
-    let (world, cache) = (&mut *line.world.lock(), engine.cache.clone());
-    let publisher = Publisher { engine: engine.clone(), queue: shared.clone() };
-    let mut bridge = Bridge::new(publisher.clone(), RESYNC);
+/// Returns the tasks that a stop waits for, and the others.
+fn start(line: &Line) -> (JoinSet<()>, JoinSet<()>) {
+    let (engine, shared) = (Arc::new(engine(line)), Arc::new(line.clone()));
+    let (world, mut workers, mut services) = (&mut *line.world.lock(), JoinSet::new(), JoinSet::new());
 
-    cache.load(world.claims.values().cloned().collect());
-    cache.load(world.nodes.values().cloned().collect());
-    cache.load(world.attachments.values().cloned().collect());
-    let (watcher, deltas) = mpsc::unbounded_channel();
-    world.watchers.push(watcher);
-    tasks.spawn(watch(line.world.clone(), cache, deltas));
+    let queues = QueueNames { queue: Some("work".into()), events: None };
+    let election = (world.policy.mode != Mode::Observe)
+        .then(|| Election::new(shared.clone(), engine.clone(), format!("replica-{}", world.next_serial()), queues));
+    let leader = Leader::new(Publisher::new(engine.clone(), shared.clone()), RESYNC, RESYNC, vec![]);
+    workers.spawn(leader.run(election, line.stop.drain.clone()));
+    let concurrency = if world.punctual { 256 } else { *fastrand::choice(&[2, 16]).unwrap() };
+    let source = Source { queue: shared.clone(), dead_letters: None, dependency: None };
+    workers.spawn(Worker::new(engine.clone(), shared, concurrency, RESYNC, line.stop.clone()).consume(source));
 
-    let source = Source { queue: shared.clone(), dead_letters: None, dependency: Dependency::Queue };
-    tasks.spawn(
-        Worker::new(engine.clone(), shared, *fastrand::choice(&[2, 16]).unwrap(), Stop::default()).consume(source),
-    );
-    if world.policy.mode == Mode::Assist {
-        tasks.spawn(async move { engine.watch_karpenter("karpenter", secs(60)).await });
-    }
-    let failover = if world.idyll { Duration::ZERO } else { up_to(15) };
-    tasks.spawn(async move {
-        let _lease = tokio::select! {
-            biased;
-            lease = async { (lease.acquire().await, sleep(failover).await) } => lease,
-            () = bridge.stand_by() => return,
+    services.spawn(watch(line.clone(), engine.cache.clone()));
+    services.spawn(async move { engine.watch_karpenter("karpenter", secs(60)).await });
+    (workers, services)
+}
+
+/// Lists, then follows the changes until the watch breaks.
+async fn watch(line: Line, cache: Arc<Cache>) {
+    loop {
+        while line.has_lost(Service::Watch) {
+            sleep(secs(5)).await;
+        }
+        let (watcher, deltas) = mpsc::unbounded_channel();
+        {
+            let world = &mut *line.world.lock();
+            cache.load(world.claims.values().cloned().collect());
+            cache.load(world.nodes.values().cloned().collect());
+            cache.load(world.attachments.values().cloned().collect());
+            world.watchers.push(watcher.clone());
+        }
+        let prove = async {
+            loop {
+                cache.claims.freshness.until_wanted().await;
+                let _ = watcher.send(Delta::CaughtUp(Instant::now()));
+                sleep(secs(1)).await;
+            }
         };
-        futures::future::join(bridge.lead(true), sweep_regularly(&publisher, RESYNC)).await;
-    });
-    tasks
+        tokio::select! {
+            biased;
+            () = follow(&line, &cache, deltas) => {}
+            never = prove => never,
+        }
+        // A watch that has died in silence takes this long to be noticed.
+        sleep(up_to(15)).await;
+        cache.claims.set_current(false);
+        sleep(up_to(5)).await;
+        line.thaw().await;
+    }
 }
 
 /// In order, as a watch is, and sometimes far behind.
-async fn watch(world: Shared, cache: Arc<Cache>, mut deltas: mpsc::UnboundedReceiver<Delta>) {
+async fn follow(line: &Line, cache: &Cache, mut deltas: mpsc::UnboundedReceiver<Delta>) {
     while let Some(delta) = deltas.recv().await {
-        if chance(world.lock().faults.stale_cache) {
+        let faults = line.world.lock().faults;
+        let is_change = !matches!(delta, Delta::CaughtUp(_));
+        if line.has_lost(Service::Watch) || is_change && chance(faults.relist) {
+            return line.world.lock().note(format_args!("a watch breaks"));
+        }
+        if is_change && chance(faults.stale_cache) {
             sleep(up_to(20)).await;
         }
+        line.thaw().await;
         match delta {
             Delta::Claim(claim, true) => cache.apply(claim),
             Delta::Claim(claim, false) => cache.remove(Arc::new(claim)),
@@ -138,6 +133,9 @@ async fn watch(world: Shared, cache: Arc<Cache>, mut deltas: mpsc::UnboundedRece
             Delta::Node(node, false) => cache.remove(Arc::new(node)),
             Delta::Attachment(attachment, true) => cache.apply(attachment),
             Delta::Attachment(attachment, false) => cache.remove(Arc::new(attachment)),
+            Delta::CaughtUp(at) => {
+                [&cache.claims.freshness, &cache.nodes.freshness].iter().for_each(|watch| watch.advance(at))
+            }
         }
     }
 }

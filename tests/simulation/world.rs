@@ -3,8 +3,10 @@
 use super::queue::Message;
 use crate::{
     clock::Clock,
+    cluster::lease::Lease,
     termination::{
-        Attachment, Claim, Instance, InstanceId, Meta, Node, Pod, Policy, Reason, Renewal, State, TimeExt, Uid, secs,
+        Attachment, Claim, Instance, InstanceId, Meta, Node, Pod, Policy, Protection, Reason, Renewal, State, TimeExt,
+        Uid, secs,
     },
 };
 use jiff::Timestamp;
@@ -12,7 +14,7 @@ use parking_lot::{Mutex, MutexGuard};
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt::Arguments,
-    hash::{DefaultHasher, Hash, Hasher},
+    hash::{DefaultHasher, Hash},
     sync::{Arc, LazyLock},
     time::Duration,
 };
@@ -45,6 +47,8 @@ pub struct Faults {
     pub message_lost: f64,
     pub message_repeated: f64,
     pub message_late: f64,
+    /// A watch breaks, and is replaced by a list.
+    pub relist: f64,
 }
 
 pub struct Machine {
@@ -53,8 +57,25 @@ pub struct Machine {
     pub before: Option<(State, Timestamp)>,
     /// While EC2 answers "not found" for it.
     pub absent: std::ops::Range<Timestamp>,
+    /// Whether a lookup by id then leaves it out, in place of failing.
+    pub aged_out: bool,
     pub zone_down_until: Timestamp,
-    pub protected: bool,
+    /// Until when Karpenter holds back because its zone is shifted.
+    pub shifted_until: Option<Timestamp>,
+    pub protection: Option<Protection>,
+    pub denied: bool,
+    /// Terminates of it are accepted and have no effect.
+    pub immortal: bool,
+    /// Whether it belongs to a claim that has not recorded its id yet.
+    pub in_mid_launch: bool,
+    /// When it lost its tags, and when it got a claim after having none.
+    pub untagged_at: Option<Timestamp>,
+    pub adopted_at: Option<Timestamp>,
+    /// Whether we have been told something that must lead to its end, unless a message is lost.
+    pub must_end: bool,
+    /// Whether nothing stands in the way of its termination.
+    pub untroubled: bool,
+    pub terminated_at: Option<Timestamp>,
     /// Whether its claim has been deleted, by anyone.
     pub doomed: bool,
     /// Whether something has happened that entitles us to delete its claim.
@@ -75,6 +96,8 @@ pub enum Delta {
     Claim(Claim, bool),
     Node(Node, bool),
     Attachment(Attachment, bool),
+    /// Every change before this has been delivered.
+    CaughtUp(Instant),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -90,6 +113,17 @@ pub struct World {
     /// No fault and no block, beside a healthy Karpenter: we must do nothing at all.
     pub idyll: bool,
     pub stormy: bool,
+    /// No message, change or replica is ever lost, so all news must have its effect.
+    pub lossless: bool,
+    /// No call fails or waits for tokens, so the only trouble is that of single claims or of one replica.
+    pub punctual: bool,
+    /// Each replica's share of EC2's buckets.
+    pub share: f64,
+    /// Whether a disrupted zone fails every describe by filter.
+    pub zones_fail_filters: bool,
+    pub karpenter_stays_up: bool,
+    /// When the call that is taking effect was sent.
+    pub sent_at: Timestamp,
     /// Fixes how long a shutdown takes.
     pub shutdown: Option<Duration>,
     /// How long a list of all claims takes.
@@ -100,6 +134,7 @@ pub struct World {
     pub tenants: Vec<Tenant>,
     pub machines: BTreeMap<InstanceId, Machine>,
     pub lease: Option<Renewal>,
+    pub fleet_lease: Option<Lease>,
     pub watchers: Vec<UnboundedSender<Delta>>,
     pub messages: BTreeMap<u64, Message>,
     pub message_ready: Arc<Notify>,
@@ -111,9 +146,10 @@ pub struct World {
     pub describes: usize,
     pub terminates: usize,
     pub violation: Option<String>,
-    pub digest: u64,
+    /// Of every effect and its time. Formatting those takes long, so it is kept only where it is wanted.
+    pub digest: Option<DefaultHasher>,
     serial: u64,
-    start: Timestamp,
+    pub start: Timestamp,
 }
 
 #[derive(Clone)]
@@ -128,6 +164,12 @@ impl Shared {
             faults: Faults::default(),
             idyll: false,
             stormy: true,
+            lossless: false,
+            punctual: false,
+            share: 0.2,
+            zones_fail_filters: false,
+            karpenter_stays_up: true,
+            sent_at: start,
             shutdown: None,
             listing: Duration::ZERO,
             claims: BTreeMap::new(),
@@ -136,6 +178,7 @@ impl Shared {
             tenants: vec![],
             machines: BTreeMap::new(),
             lease: None,
+            fleet_lease: None,
             watchers: vec![],
             messages: BTreeMap::new(),
             message_ready: Arc::default(),
@@ -144,7 +187,7 @@ impl Shared {
             describes: 0,
             terminates: 0,
             violation: None,
-            digest: 0,
+            digest: None,
             serial: 0,
             start,
         })))
@@ -174,9 +217,11 @@ impl World {
     }
 
     pub fn note(&mut self, what: Arguments) {
-        let (mut hasher, at) = (DefaultHasher::new(), self.now().after(self.start));
-        (self.digest, at, self.serial).hash(&mut hasher);
-        self.digest = hasher.finish();
+        if self.digest.is_none() && !*TRACE {
+            return;
+        }
+        let at = self.now().after(self.start);
+        self.digest.iter_mut().for_each(|digest| (at, what.to_string()).hash(digest));
         if *TRACE {
             println!("{:9.3} {what}", at.as_secs_f64());
         }
@@ -258,8 +303,8 @@ impl World {
         self.claims.values().find(|claim| claim.instance() == Some(id))
     }
 
-    pub fn node_of(&self, id: &InstanceId) -> Option<&Node> {
-        self.nodes.values().find(|node| node.instance() == Some(id))
+    pub fn nodes_of(&self, id: &InstanceId) -> Vec<Node> {
+        self.nodes.values().filter(|node| node.instance() == Some(id)).cloned().collect()
     }
 
     /// Starts a pod's grace period, at some point of which its kubelet finishes it.

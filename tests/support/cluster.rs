@@ -1,4 +1,4 @@
-//! A real etcd and kube-apiserver. No kubelet or controller runs.
+//! A real etcd and kube-apiserver. `controllers.rs` adds the rest of the control plane.
 
 use super::{
     exchange, http_client, http_get,
@@ -16,6 +16,11 @@ pub const PODS: &str = "/api/v1/namespaces/default/pods";
 pub const BUDGETS: &str = "/apis/policy/v1/namespaces/default/poddisruptionbudgets";
 pub const ATTACHMENTS: &str = "/apis/storage.k8s.io/v1/volumeattachments";
 pub const VOLUME_CLAIMS: &str = "/api/v1/namespaces/default/persistentvolumeclaims";
+pub const VOLUMES: &str = "/api/v1/persistentvolumes";
+pub const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";
+pub const REPLICA_SETS: &str = "/apis/apps/v1/namespaces/default/replicasets";
+pub const WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
+pub const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/default/leases";
 pub const KARPENTER_LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-public/leases";
 pub const EVENTS: &str = "/api/v1/namespaces/default/events";
@@ -78,6 +83,12 @@ impl Cluster {
     }
 
     pub async fn fresh() -> Self {
+        Self::with_crds(&[std::env::var("NODECLAIM_CRD").unwrap_or(repository("tests/support/nodeclaim-crd.yaml"))])
+            .await
+    }
+
+    /// A fresh one with the definitions in these files.
+    pub async fn with_crds(files: &[String]) -> Self {
         let (scratch, ports) = (Scratch::new(), (free_port(), free_port()));
         scratch.write("tokens.csv", format!("{ADMIN_TOKEN},admin,1,system:masters\n{NOBODY_TOKEN},nobody,2\n"));
         let mut openssl = tool("kubernetes", "openssl");
@@ -91,17 +102,11 @@ impl Cluster {
         let etcd = Process::start(&mut etcd, &scratch.path("etcd.log"));
         let mut cluster = Self::around(Servers { api: start_api_server(&scratch, ports), etcd, ports, scratch });
         cluster.until_ready().await;
-        let crd = std::env::var("NODECLAIM_CRD").unwrap_or(repository("tests/support/nodeclaim-crd.yaml"));
-        let crd = std::fs::read(&crd).unwrap_or_else(|error| panic!("cannot read {crd}: {error}"));
-        let (status, answer) = exchange(
-            &cluster.0,
-            "POST",
-            "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
-            "application/yaml",
-            crd,
-        )
-        .await;
-        assert_eq!(status, 201, "{answer}");
+        for file in files {
+            let crd = std::fs::read(file).unwrap_or_else(|error| panic!("cannot read {file}: {error}"));
+            let (status, answer) = exchange(&cluster.0, "POST", CRDS, "application/yaml", crd).await;
+            assert_eq!(status, 201, "{answer}");
+        }
         until("claims are served", async || cluster.get(CLAIMS).await.is_some()).await;
         cluster
     }
@@ -142,7 +147,10 @@ impl Cluster {
     }
 
     async fn clear(&self) {
-        for collection in [CLAIMS, NODES, PODS, BUDGETS, ATTACHMENTS, VOLUME_CLAIMS, LEASES, KARPENTER_LEASES, EVENTS] {
+        let makers = [WEBHOOKS, DEPLOYMENTS, REPLICA_SETS];
+        let others =
+            [CLAIMS, NODES, BUDGETS, ATTACHMENTS, VOLUME_CLAIMS, VOLUMES, LEASES, KARPENTER_LEASES, EVENTS, PODS];
+        for collection in makers.into_iter().chain(others) {
             let remove = async |object: Value| {
                 let path = format!("{collection}/{}", object["metadata"]["name"].as_str().unwrap());
                 if object["metadata"]["finalizers"].is_array() {

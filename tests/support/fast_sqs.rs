@@ -35,6 +35,8 @@ pub struct Queues {
     /// Entries of batches to fail, each within a 200 answer.
     pub failing_entries: usize,
     pub latency: Duration,
+    /// How often a message has been received again.
+    pub redeliveries: usize,
 }
 
 #[derive(Default)]
@@ -61,7 +63,13 @@ impl Queue {
 impl FastSqs {
     pub async fn start() -> Self {
         let mut sqs = Self { url: String::new(), state: Arc::default(), changed: Arc::default() };
-        sqs.url = serve(Router::new().route("/", post(Self::answer)).with_state(sqs.clone())).await;
+        sqs.url = serve(
+            Router::new()
+                .route("/", post(Self::answer))
+                .layer(axum::extract::DefaultBodyLimit::disable())
+                .with_state(sqs.clone()),
+        )
+        .await;
         sqs
     }
 
@@ -158,7 +166,7 @@ impl FastSqs {
                 queue.messages.keys().next().map_or(end, |(visible, _)| end.min(*visible))
             });
             while taken.len() < request["MaxNumberOfMessages"].as_u64().unwrap_or(1) as usize {
-                let Queues { queues, serial, .. } = &mut *self.state();
+                let Queues { queues, serial, redeliveries, .. } = &mut *self.state();
                 let queue = queues.get_mut(name).unwrap();
                 let Some(entry) = queue.messages.first_entry().filter(|entry| entry.key().0 <= Instant::now()) else {
                     break;
@@ -166,6 +174,7 @@ impl FastSqs {
                 let ((_, old), mut message) = entry.remove_entry();
                 queue.handles.remove(&old);
                 *serial += 1;
+                *redeliveries += usize::from(message["ReceiptHandle"].is_string());
                 message["ReceiptHandle"] = serial.to_string().into();
                 queue.put(*serial, message.clone(), &hidden);
                 taken.push(message);

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs one group of test servers and tools on first use, and prints the folder of its programs.
-# Usage: install.sh kubernetes|moto|rabbitmq|prometheus|packaging
+# Usage: install.sh kubernetes|moto|rabbitmq|rabbitmq3|prometheus|packaging
 set -euo pipefail
 
 group=${1:?name a group}
@@ -45,6 +45,7 @@ case $group in
   kubernetes) recipe=(from_conda 'kubernetes-server=1.34' 'kubernetes-client=1.34' etcd openssl) ;;
   moto) recipe=(from_pypi 'moto[server]==5.2.*' 'cfn-lint==1.*') ;;
   rabbitmq) recipe=(from_conda 'rabbitmq-server=4.2') ;;
+  rabbitmq3) recipe=(from_conda 'rabbitmq-server=3.13') ;;
   prometheus) recipe=(from_debian) ;;
   packaging) recipe=(from_conda kubernetes-helm docker-compose cargo-deny) ;;
   *) die "unknown group $group" ;;

@@ -3,7 +3,7 @@
 use super::{
     ago,
     cluster::{Api, CLAIMS, KARPENTER_LEASES, NODES, PODS},
-    ec2::Ec2,
+    ec2::{Ec2, Machine},
     objects::{FINALIZER, condition_of},
     secs,
 };
@@ -53,13 +53,20 @@ async fn finalize(api: &Api, ec2: &Ec2, claim: &Value) {
     let id = claim["status"]["providerID"].as_str().unwrap().rsplit('/').next().unwrap();
     let node = claim["status"]["nodeName"].as_str();
     let strip = json!({"metadata": {"finalizers": null}});
-    if ec2.script().machines.get(id).is_none_or(|machine| machine.state == "terminated") {
+    let machine = ec2.script().machines.get(id).cloned();
+    if machine.as_ref().is_some_and(|machine| ec2.script().is_dark(machine)) {
+        return;
+    }
+    // It believes the first "not found", and an answer that leaves the instance out.
+    let is_there =
+        |machine: &Machine| machine.state != "terminated" && !machine.aged_out && !machine.stale_for_karpenter;
+    let Some(machine) = machine.filter(is_there) else {
         if let Some(node) = node {
             api.call("PATCH", &format!("{NODES}/{node}"), &strip).await;
         }
         api.call("PATCH", &format!("{CLAIMS}/{}", claim["metadata"]["name"].as_str().unwrap()), &strip).await;
         return;
-    }
+    };
     if let Some(node) = node {
         api.call("DELETE", &format!("{NODES}/{node}"), &Value::Null).await;
         let pods = api.list(&format!("{PODS}?fieldSelector=spec.nodeName%3D{node}")).await;
@@ -71,7 +78,7 @@ async fn finalize(api: &Api, ec2: &Ec2, claim: &Value) {
             return set_condition(api, claim, "Drained", "Unknown").await;
         }
     }
-    if !ec2.script().machines[id].protected {
+    if machine.protection().is_none() && !machine.denied {
         ec2.shut_down(&mut ec2.script(), id);
         set_condition(api, claim, "InstanceTerminating", "True").await;
     }

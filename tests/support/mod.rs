@@ -4,6 +4,7 @@
 
 pub mod aws;
 pub mod cluster;
+pub mod controllers;
 pub mod ec2;
 pub mod fast_sqs;
 pub mod gateway;
@@ -13,6 +14,7 @@ pub mod process;
 pub mod proxy;
 pub mod rabbitmq;
 pub mod reaper;
+pub mod webhook;
 pub mod world;
 
 use std::time::Duration;

@@ -17,7 +17,27 @@ pub fn merged(mut base: Value, patch: &Value) -> Value {
 }
 
 pub fn provider_id(instance: &str) -> String {
-    format!("aws:///{REGION}a/{instance}")
+    provider_id_in(&format!("{REGION}a"), instance)
+}
+
+pub fn provider_id_in(zone: &str, instance: &str) -> String {
+    format!("aws:///{zone}/{instance}")
+}
+
+/// The JSON pointer of every value in it that has no fields or items.
+pub fn leaves(value: &Value) -> Vec<String> {
+    let children: Vec<(String, &Value)> = match value {
+        Value::Object(fields) => fields.iter().map(|(key, child)| (key.replace('/', "~1"), child)).collect(),
+        Value::Array(items) => items.iter().enumerate().map(|(index, child)| (index.to_string(), child)).collect(),
+        _ => vec![],
+    };
+    if children.is_empty() {
+        return vec![String::new()];
+    }
+    children
+        .into_iter()
+        .flat_map(|(key, child)| leaves(child).into_iter().map(move |rest| format!("/{key}{rest}")))
+        .collect()
 }
 
 pub fn condition(kind: &str, status: &str, age: i64) -> Value {
@@ -55,17 +75,15 @@ pub fn pod(name: &str, node: &str) -> Value {
     })
 }
 
-/// Covers the pod of the same name.
-pub fn budget(name: &str, allowed: u32) -> Value {
-    json!({
-        "metadata": {"name": name},
-        "spec": {"minAvailable": 1, "selector": {"matchLabels": {"app": name}}},
-        "status": {"observedGeneration": 1, "disruptionsAllowed": allowed, "currentHealthy": 1 + allowed, "desiredHealthy": 1, "expectedPods": 1 + allowed},
-    })
+/// Keeps one pod with that `app` label available.
+pub fn budget(name: &str) -> Value {
+    json!({"metadata": {"name": name}, "spec": {"minAvailable": 1, "selector": {"matchLabels": {"app": name}}}})
 }
 
-pub fn attachment(volume: &str, node: &str) -> Value {
-    json!({"metadata": {"name": volume}, "spec": {"attacher": "ebs.csi.aws.com", "nodeName": node, "source": {"persistentVolumeName": volume}}})
+/// One of our own messages.
+pub fn task(hint: Value, expires: &str) -> Value {
+    let task = json!({"hint": hint, "since": ago(0), "expires": expires});
+    event("nodeclaim-reaper", "Termination Task", json!({"formatVersion": 1, "cluster": super::CLUSTER, "task": task}))
 }
 
 pub fn event(source: &str, kind: &str, detail: Value) -> Value {

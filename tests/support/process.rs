@@ -37,6 +37,27 @@ pub async fn output_of(command: impl Into<tokio::process::Command>) -> String {
     stdout.into()
 }
 
+/// Gives the command a network of its own, with nothing but loopback. It is for programs that listen everywhere.
+pub fn isolate(command: &mut Command) -> &mut Command {
+    let enter = || {
+        // SAFETY: these are plain system calls on values of our own, which is all that a forked child may make.
+        let succeeded = unsafe {
+            let mut loopback: libc::ifreq = std::mem::zeroed();
+            (loopback.ifr_name[0], loopback.ifr_name[1]) = (b'l' as _, b'o' as _);
+            loopback.ifr_ifru.ifru_flags = libc::IFF_UP as _;
+            (libc::unshare(libc::CLONE_NEWNET) == 0 || libc::unshare(libc::CLONE_NEWUSER | libc::CLONE_NEWNET) == 0)
+                && libc::ioctl(
+                    libc::socket(libc::AF_INET, libc::SOCK_DGRAM | libc::SOCK_CLOEXEC, 0),
+                    libc::SIOCSIFFLAGS as _,
+                    &loopback,
+                ) == 0
+        };
+        if succeeded { Ok(()) } else { Err(std::io::Error::last_os_error()) }
+    };
+    // SAFETY: as above.
+    unsafe { command.pre_exec(enter) }
+}
+
 /// From below the ephemeral range, so that no outgoing connection takes it first.
 pub fn free_port() -> u16 {
     static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| (12_000 + (std::process::id() % 18) as u16 * 1000).into());
@@ -103,6 +124,13 @@ impl Process {
 
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&std::fs::read(&self.log).unwrap_or_default()).into()
+    }
+
+    /// `VmRSS` is resident now, and `VmHWM` the most that ever was.
+    pub fn mebibytes(&self, field: &str) -> f64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
     }
 
     pub fn signal(&self, signal: i32) {

@@ -5,6 +5,8 @@ use lapin::{BasicProperties, Channel, Connection, ConnectionProperties, options:
 use tokio::sync::OnceCell;
 
 pub struct Rabbit {
+    /// The group of `install.sh` that it comes from.
+    group: &'static str,
     pub port: u16,
     pub tls_port: u16,
     other_ports: [u16; 2],
@@ -17,6 +19,15 @@ pub const PASSWORD: &str = "s3cret-word";
 
 impl Rabbit {
     pub async fn start() -> Self {
+        Self::of("rabbitmq").await
+    }
+
+    /// RabbitMQ 3.13, which Amazon MQ offers.
+    pub async fn version_3() -> Self {
+        Self::of("rabbitmq3").await
+    }
+
+    async fn of(group: &'static str) -> Self {
         let (scratch, [port, tls_port, epmd, distribution]) = (Scratch::new(), [(); 4].map(|()| free_port()));
         let certify = async |name: &str, extra: &[&str]| {
             let mut openssl = tool("kubernetes", "openssl");
@@ -61,13 +72,13 @@ impl Rabbit {
         scratch.write("rabbitmq.conf", config);
         scratch.write("plugins", "[].");
         // Left to itself, the broker would start an epmd that outlives it.
-        let mut mapper = tool("rabbitmq", "epmd");
+        let mut mapper = tool(group, "epmd");
         let mapper = Process::start(
             mapper.args(["-address", "127.0.0.1", "-port", &epmd.to_string()]),
             &scratch.path("epmd.log"),
         );
         let mut rabbit =
-            Self { port, tls_port, other_ports: [epmd, distribution], broker: None, _epmd: mapper, scratch };
+            Self { group, port, tls_port, other_ports: [epmd, distribution], broker: None, _epmd: mapper, scratch };
         rabbit.restart().await;
         rabbit
     }
@@ -83,7 +94,7 @@ impl Rabbit {
 
     pub async fn restart(&mut self) {
         let (scratch, [epmd, distribution]) = (&self.scratch, self.other_ports.map(|port| port.to_string()));
-        let mut command = tool("rabbitmq", "rabbitmq-server");
+        let mut command = tool(self.group, "rabbitmq-server");
         command.envs([
             ("HOME", scratch.path("")),
             ("RABBITMQ_NODENAME", format!("test{}@localhost", self.port)),

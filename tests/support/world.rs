@@ -8,15 +8,22 @@ use super::{
     eventually,
     gateway::Gateway,
     objects::{self, condition_of, merged},
-    process::Scratch,
+    process::{Process, Scratch},
     reaper::{Ran, Replica, binary},
     until,
 };
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use std::{collections::BTreeMap, process::Command, sync::Arc, time::Instant};
+use std::{
+    collections::BTreeMap,
+    process::Command,
+    sync::{Arc, OnceLock},
+    time::Instant,
+};
 
 pub struct World {
+    /// First, so that it has ended before the cluster is handed on.
+    pub(super) controller_manager: OnceLock<Process>,
     pub cluster: Cluster,
     pub ec2: Ec2,
     /// The product's requests go through this, unless `aim_at` says otherwise.
@@ -68,7 +75,8 @@ impl World {
         };
         cluster.watch(CLAIMS, note).await;
         let env = [("AWS_ENDPOINT_URL", ec2.url.clone()), ("REAPER_CLUSTER_NAME", CLUSTER.into())].into();
-        let mut world = Self { cluster, ec2, gateway, scratch: Scratch::new(), env, history };
+        let mut world =
+            Self { controller_manager: OnceLock::new(), cluster, ec2, gateway, scratch: Scratch::new(), env, history };
         world.aim_at(&world.gateway.url.clone(), ADMIN_TOKEN);
         world
     }
@@ -123,8 +131,12 @@ impl World {
     }
 
     pub async fn claim_with(&self, name: &str, machine: Machine, patch: Value) -> Claim {
-        let instance = self.ec2.launch(machine);
-        self.cluster.create(CLAIMS, merged(objects::claim(name, &instance), &patch)).await;
+        let (zone, instance) = (machine.zone, self.ec2.launch(machine));
+        let claim = merged(
+            objects::claim(name, &instance),
+            &json!({"status": {"providerID": objects::provider_id_in(zone, &instance)}}),
+        );
+        self.cluster.create(CLAIMS, merged(claim, &patch)).await;
         Claim { name: name.into(), instance }
     }
 
@@ -134,24 +146,19 @@ impl World {
     }
 
     pub async fn node_with(&self, name: &str, machine: Machine, claim_patch: Value, node_patch: Value) -> Claim {
+        let (zone, mut machine) = (machine.zone, machine);
+        machine.tag("karpenter.sh/nodeclaim", name);
         let claim = self.claim_with(name, machine, merged(json!({"status": {"nodeName": name}}), &claim_patch)).await;
-        self.cluster.create(NODES, merged(objects::node(name, &claim.instance), &node_patch)).await;
+        let node = merged(
+            objects::node(name, &claim.instance),
+            &json!({"spec": {"providerID": objects::provider_id_in(zone, &claim.instance)}}),
+        );
+        self.cluster.create(NODES, merged(node, &node_patch)).await;
         claim
     }
 
     pub async fn pod(&self, name: &str, node: &str, patch: Value) {
         self.cluster.create(PODS, merged(objects::pod(name, node), &patch)).await;
-    }
-
-    /// A pod, and a budget of the same name that does not let it go.
-    pub async fn pinned_pod(&self, name: &str, node: &str) {
-        self.pod(name, node, json!({})).await;
-        self.cluster.create(super::cluster::BUDGETS, objects::budget(name, 0)).await;
-    }
-
-    pub async fn unpin(&self, name: &str) {
-        let status = json!({"status": objects::budget(name, 1)["status"]});
-        self.cluster.patch(&format!("{}/{name}/status", super::cluster::BUDGETS), status).await;
     }
 
     pub async fn delete(&self, claims: &[&Claim]) {

@@ -2,7 +2,7 @@
 
 use crate::{
     floor::warm_up,
-    meter::{Cpu, mebibytes},
+    meter::Cpu,
     report::{Report, Target},
     rig::{Broker, PARALLEL, Rig},
     support::{
@@ -70,7 +70,7 @@ pub async fn scale(rig: &Rig, report: &mut Report) {
                 *each += 1000.0 * seconds / (count * bursts) as f64;
             }
             if count == 10_000 {
-                let peak = mebibytes(&replica[0], "VmHWM");
+                let peak = replica[0].process.mebibytes("VmHWM");
                 report.add("Peak memory while 10,000 small claims end, MiB", peak, Target::AtMost(100.0));
             }
         }

@@ -1,7 +1,7 @@
 //! Resident memory: idle, in a large cluster, and over time.
 
 use crate::{
-    meter::{cpu_seconds, mebibytes},
+    meter::cpu_seconds,
     real_size,
     report::{Report, Target},
     rig::{Broker, PARALLEL, Rig},
@@ -12,11 +12,11 @@ use std::time::Instant;
 
 pub async fn bursts(rig: &Rig, report: &mut Report) {
     let replica = [rig.replica(Broker::Sqs, false).await.0];
-    report.add("Memory idle, MiB", mebibytes(&replica[0], "VmRSS"), Target::AtMost(35.0));
+    report.add("Memory idle, MiB", replica[0].process.mebibytes("VmRSS"), Target::AtMost(35.0));
     let mut resident = vec![];
     for burst in 1..=10 {
         rig.burst(&replica, &rig.plain_claims(1000).await).await;
-        resident.push(mebibytes(&replica[0], "VmRSS"));
+        resident.push(replica[0].process.mebibytes("VmRSS"));
         report.add(&format!("Memory after burst {burst} of 1,000 claims, MiB"), resident[burst - 1], Target::None);
     }
     // By the fifth, the bounded memories of finished claims are full.
@@ -49,6 +49,6 @@ pub async fn loaded(rig: &Rig, report: &mut Report, runs: usize) {
         add("our CPU for a sweep, s", cpu - cpu_before, Target::None);
         rig.delete(ending).await;
         rig.last_release(ending).await;
-        add("peak memory, MiB", mebibytes(&replica[0], "VmHWM"), Target::AtMost(100.0));
+        add("peak memory, MiB", replica[0].process.mebibytes("VmHWM"), Target::AtMost(100.0));
     }
 }

@@ -170,7 +170,10 @@ pub async fn shutdown(report: &mut Report) {
     {
         cargo.env_remove(name);
     }
-    for line in output_of(cargo).await.lines().filter_map(|line| line.strip_prefix("calls ")) {
+    let output = output_of(cargo).await;
+    let lines: Vec<_> = output.lines().filter_map(|line| line.strip_prefix("calls ")).collect();
+    assert!(!lines.is_empty(), "the simulation printed no figures:\n{output}");
+    for line in lines {
         let [terminates, describes, baseline]: [f64; 3] = serde_json::from_str(line).unwrap();
         report.add("10-minute shutdown: terminates", terminates, Target::NeverOver(1.0));
         report.add("10-minute shutdown: describes", describes, Target::None);

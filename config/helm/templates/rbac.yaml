@@ -53,12 +53,12 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
 subjects: {{ $subjects }}
 ---
-# Events about cluster-scoped objects live in the default namespace.
+# Events about cluster-scoped objects live in the default namespace. Karpenter announces a zonal shift in one.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: {{ $name }}-events, namespace: default}
 rules:
-  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [""], resources: [events], verbs: [create, list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -73,7 +73,7 @@ pub async fn check(
                     fix(&fault, "ec2:TerminateInstances on this cluster's instances"),
                 ),
             }
-            match cloud.is_protected(id).await {
+            match cloud.protection(id).await {
                 Ok(_) => report.ok("ec2:DescribeInstanceAttribute", "allowed"),
                 Err(fault) => report.warn(
                     "ec2:DescribeInstanceAttribute",

@@ -1,15 +1,19 @@
 //! The CRD, RBAC and Karpenter's Lease.
 
-use super::Report;
+use super::{Report, Verdict};
 use crate::{
     cli::output::relative,
-    cluster::{Api, Kube, decode},
+    cluster::{
+        Api, Kube, decode,
+        lease::{KubeLease, LeaseStore, QueueNames},
+    },
     settings::Settings,
     termination::{Fault, Mode},
 };
 use http::Method;
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use std::sync::Arc;
 
 /// Group, resource, verbs that read, verbs that write. The chart's ClusterRole grants exactly these.
 const RULES: [(&str, &str, &[&str], &[&str]); 9] = [
@@ -60,8 +64,48 @@ pub async fn check(report: &mut Report, kube: &Kube, settings: &Settings) -> boo
         )
         .await;
     }
+    if settings.mode == Mode::Assist {
+        zonal_shifts(report, kube).await;
+    }
     lease(report, kube, settings).await;
     true
+}
+
+async fn zonal_shifts(report: &mut Report, kube: &Kube) {
+    const CHECK: &str = "Zonal shifts";
+    match kube.zonal_shifts().await {
+        Ok(_) => report.ok(CHECK, "Karpenter's Events can be listed"),
+        Err(fault) => report.warn(
+            CHECK,
+            format!("assist may take over a claim that Karpenter holds back on purpose: {fault}"),
+            "Add to the Role in default: {apiGroups: [\"\"], resources: [events], verbs: [list]}",
+        ),
+    }
+}
+
+/// Whether a replica with these settings would join the fleet that holds the Lease.
+pub async fn fleet(report: &mut Report, kube: &Arc<Kube>, settings: &Settings, ours: &QueueNames) {
+    const CHECK: &str = "The fleet's Lease";
+    let store = KubeLease::new(kube.clone(), settings.lease_namespace.as_deref(), &settings.lease_name);
+    // The checks of RBAC name a failure to read it.
+    let Ok(Some(lease)) = store.read().await else { return };
+    let is_held = lease.holder.is_some() && lease.renewal.is_some_and(|renewal| renewal.is_fresh(Timestamp::now()));
+    let Some(leader) = lease.leader.filter(|_| is_held && settings.mode != Mode::Observe) else { return };
+    let detail = format!("held by {}, which uses {}", leader.holder, leader.queues.work_queue());
+    match (leader.queues.queue == ours.queue, leader.trouble) {
+        (true, None) => report.ok(CHECK, detail),
+        (true, Some(trouble)) => report.warn(
+            CHECK,
+            format!("{detail} and has trouble with its {trouble}"),
+            "See that replica's /readyz and log",
+        ),
+        (false, _) => {
+            // With no queue set, the caller has more likely left the fleet's settings out.
+            let verdict = if ours.queue.is_some() { Verdict::Fail } else { Verdict::Warn };
+            let detail = format!("{detail}, so no deletion reaches a replica that uses {}", ours.work_queue());
+            report.add(verdict, CHECK, detail, Some("Give both the same --queue, or remove one fleet".into()));
+        }
+    }
 }
 
 async fn crd(report: &mut Report, kube: &Kube) {

@@ -6,6 +6,7 @@ mod queues;
 
 use super::{
     output::{Output, aligned, count},
+    queues::Queues,
     session::connect,
 };
 use crate::{cloud, settings::Settings};
@@ -90,6 +91,9 @@ pub async fn run(settings: Settings, args: Args) -> anyhow::Result<()> {
     };
     let aws = cloud::load_config().await;
     aws::check(&mut report, &aws, kube.clone(), &settings).await?;
+    if let Some(kube) = &kube {
+        cluster::fleet(&mut report, kube, &settings, &Queues { settings: &settings, aws: &aws }.names()?).await;
+    }
     let karpenters_queue = match &kube {
         Some(kube) => cluster::interruption_queue(kube).await,
         None => None,

@@ -1,0 +1,53 @@
+//! Up to when a watch is known to have delivered every change. Proving that costs requests, so it is done on demand.
+
+use crate::termination::secs;
+use parking_lot::Mutex;
+use std::time::Duration;
+use tokio::{sync::Notify, time::Instant};
+
+/// How long proofs go on after one was wanted, so that a burst or the end of a drain need not wait for its own.
+const LINGER: Duration = secs(15);
+
+#[derive(Default)]
+pub struct Freshness {
+    as_of: Mutex<Option<Instant>>,
+    advanced: Notify,
+    wanted_at: Mutex<Option<Instant>>,
+    wanted: Notify,
+}
+
+impl Freshness {
+    pub fn want(&self) {
+        *self.wanted_at.lock() = Some(Instant::now());
+        self.wanted.notify_one();
+    }
+
+    pub fn is_wanted(&self) -> bool {
+        self.wanted_at.lock().is_some_and(|at| at.elapsed() < LINGER)
+    }
+
+    pub async fn until_wanted(&self) {
+        while !self.is_wanted() {
+            self.wanted.notified().await;
+        }
+    }
+
+    /// Every change made before `time` is in the cache.
+    pub fn advance(&self, time: Instant) {
+        let mut as_of = self.as_of.lock();
+        *as_of = as_of.max(Some(time));
+        self.advanced.notify_waiters();
+    }
+
+    /// Waits until the cache is caught up to `since` at least, and says to when it is.
+    pub async fn reach(&self, since: Instant) -> Instant {
+        loop {
+            let advanced = self.advanced.notified();
+            self.want();
+            if let Some(as_of) = self.as_of.lock().filter(|as_of| *as_of >= since) {
+                return as_of.min(Instant::now());
+            }
+            advanced.await;
+        }
+    }
+}

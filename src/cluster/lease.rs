@@ -1,0 +1,160 @@
+//! The fleet's Lease, and what its holder says there. The label and the annotations are a stored format.
+
+use super::{
+    Kube,
+    client::{LEASES, Selection, escaped},
+    wire::read_time_of_event,
+};
+use crate::termination::{Fault, Renewal, ZonalShifts, secs};
+use async_trait::async_trait;
+use http::Method;
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Value, json};
+use std::{sync::Arc, time::Duration};
+
+/// With the polls on either side, a dead leader is replaced within 15 s.
+pub const LASTS: Duration = secs(12);
+const LABEL: &str = "nodeclaim-reaper/fleet";
+const LEADER: &str = "nodeclaim-reaper/leader";
+const ZONAL_SHIFTS: &str = "nodeclaim-reaper/zonal-shifts";
+
+#[derive(Clone, Default)]
+pub struct Lease {
+    /// `None` until it has been created.
+    pub version: Option<String>,
+    pub holder: Option<String>,
+    pub renewal: Option<Renewal>,
+    /// From the holder, or the last one. `None` where that is a release that says nothing.
+    pub leader: Option<Leader>,
+    pub zonal_shifts: ZonalShifts,
+    /// All of it as it was read, since an update replaces the whole object.
+    pub object: Value,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Leader {
+    pub holder: String,
+    #[serde(flatten)]
+    pub queues: QueueNames,
+    pub trouble: Option<Trouble>,
+}
+
+/// The queues that a fleet reads. No work queue means the one in memory.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct QueueNames {
+    pub queue: Option<String>,
+    pub events: Option<String>,
+}
+
+/// What keeps a replica from leading, the least serious first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Trouble {
+    Sweep,
+    Queue,
+    Cache,
+}
+
+impl QueueNames {
+    pub fn work_queue(&self) -> String {
+        self.queue.as_deref().map_or("a queue in its own memory".into(), crate::text::printable)
+    }
+
+    pub fn overlap(&self, other: &Self) -> bool {
+        [&self.queue, &self.events]
+            .into_iter()
+            .any(|name| name.is_some() && [&other.queue, &other.events].contains(&name))
+    }
+}
+
+impl<'de> Deserialize<'de> for Lease {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let object = Value::deserialize(deserializer)?;
+        let (metadata, spec) = (&object["metadata"], &object["spec"]);
+        let annotation = |key| metadata["annotations"][key].as_str().unwrap_or_default();
+        let holder = spec["holderIdentity"].as_str().filter(|holder| !holder.is_empty()).map(String::from);
+        let leader = serde_json::from_str::<Leader>(annotation(LEADER)).ok();
+        let renewed = spec["renewTime"].as_str().or(spec["acquireTime"].as_str()).and_then(read_time_of_event);
+        let lasts = secs(spec["leaseDurationSeconds"].as_u64().unwrap_or(15));
+        Ok(Self {
+            version: metadata["resourceVersion"].as_str().map(Into::into),
+            leader: leader.filter(|leader| holder.as_ref().is_none_or(|holder| *holder == leader.holder)),
+            holder,
+            renewal: renewed.map(|at| Renewal { at, lasts }),
+            zonal_shifts: serde_json::from_str(annotation(ZONAL_SHIFTS)).unwrap_or_default(),
+            object,
+        })
+    }
+}
+
+/// Where the election keeps its Lease.
+#[async_trait]
+pub trait LeaseStore: Send + Sync {
+    async fn read(&self) -> Result<Option<Lease>, Fault>;
+    /// Creates or updates it, as renewed now. Answers a conflict if it has changed since it was read.
+    async fn write(&self, lease: Lease) -> Result<(), Fault>;
+}
+
+pub struct KubeLease {
+    kube: Arc<Kube>,
+    collection: String,
+    name: String,
+}
+
+impl KubeLease {
+    pub fn new(kube: Arc<Kube>, namespace: Option<&str>, name: &str) -> Self {
+        let namespace = escaped(namespace.unwrap_or(kube.namespace())).to_string();
+        Self {
+            collection: format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"),
+            kube,
+            name: name.into(),
+        }
+    }
+
+    fn path(&self) -> String {
+        format!("{}/{}", self.collection, escaped(&self.name))
+    }
+}
+
+#[async_trait]
+impl LeaseStore for KubeLease {
+    async fn read(&self) -> Result<Option<Lease>, Fault> {
+        self.kube.get("lease", &self.path()).await
+    }
+
+    async fn write(&self, lease: Lease) -> Result<(), Fault> {
+        let (mut object, now) = (lease.object, format!("{:.6}", Timestamp::now()));
+        let metadata = &mut object["metadata"];
+        metadata["name"] = json!(self.name);
+        metadata["labels"][LABEL] = json!("true");
+        metadata["annotations"][LEADER] = json!(lease.leader).to_string().into();
+        metadata["annotations"][ZONAL_SHIFTS] = json!(lease.zonal_shifts).to_string().into();
+        let spec = &mut object["spec"];
+        if lease.holder.is_some() && spec["holderIdentity"] != json!(lease.holder) {
+            let transitions = spec["leaseTransitions"].as_i64().map_or(0, |count| (count + 1).min(i32::MAX.into()));
+            (spec["acquireTime"], spec["leaseTransitions"]) = (json!(now), json!(transitions));
+        }
+        spec["holderIdentity"] = json!(lease.holder);
+        spec["renewTime"] = json!(now);
+        spec["leaseDurationSeconds"] = json!(LASTS.as_secs());
+        let (method, path) = match lease.version {
+            Some(_) => (Method::PUT, self.path()),
+            None => (Method::POST, self.collection.clone()),
+        };
+        self.kube.call("lease", method, &path, Some(&object)).await.map(drop)
+    }
+}
+
+impl Kube {
+    /// In any namespace.
+    pub async fn leases_named(&self, name: &str) -> Result<Vec<Lease>, Fault> {
+        self.list("lease", LEASES, Selection::Field("metadata.name", name)).await
+    }
+
+    /// The Lease of every fleet in the cluster. One of an earlier release has no label, and is found only by `name`.
+    pub async fn fleet_leases(&self, name: &str) -> Result<Vec<Lease>, Fault> {
+        Ok([self.leases_named(name).await?, self.list("lease", LEASES, Selection::Label(LABEL)).await?].concat())
+    }
+}

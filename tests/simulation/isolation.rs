@@ -1,0 +1,159 @@
+//! Promise 8 by the clock, which only virtual time allows a test.
+
+use super::{
+    in_virtual_time,
+    line::{Plight, Service},
+    replica,
+    scenario::{launch, move_to_zone},
+    world::{Shared, World},
+};
+use crate::termination::{InstanceId, Protection, Reason, TimeExt, mins, secs};
+use jiff::Timestamp;
+use std::time::Duration;
+use tokio::time::{Instant, sleep};
+
+const TROUBLED: usize = 200;
+
+fn quiet_world() -> Shared {
+    let shared = Shared::new();
+    let mut world = shared.lock();
+    (world.punctual, world.stormy, world.shutdown, world.zones_fail_filters) = (true, false, Some(secs(3)), true);
+    drop(world);
+    shared
+}
+
+/// With no pod and no grace period, so that it always takes as long.
+fn plain(world: &mut World, name: &str, with_node: bool) -> InstanceId {
+    let id = launch(world, name, mins(60), with_node);
+    world.tenants.retain(|tenant| tenant.instance != id);
+    id
+}
+
+fn delete(world: &mut World, id: &InstanceId) {
+    world.delete_claim(world.claim_of(id).unwrap().clone());
+}
+
+async fn time_until(shared: &Shared, holds: impl Fn(&World) -> bool) -> Duration {
+    let start = Instant::now();
+    while !holds(&shared.lock()) {
+        assert!(start.elapsed() < mins(10), "it never happens");
+        assert_eq!(shared.lock().violation, None);
+        sleep(Duration::from_millis(50)).await;
+    }
+    start.elapsed()
+}
+
+async fn drain_takes(shared: &Shared, id: &InstanceId) -> Duration {
+    delete(&mut shared.lock(), id);
+    time_until(shared, |world| world.claim_of(id).is_none_or(|claim| !claim.meta.is_held())).await
+}
+
+/// Puts 200 claims in trouble, and drains others at various times after. Returns how long naming them all took.
+fn beside_trouble(reason: Reason, afflict: impl Fn(&mut World, &InstanceId)) -> Duration {
+    in_virtual_time(1, async {
+        let shared = quiet_world();
+        let [alone, others @ ..] =
+            [0, 1, 2, 3, 4, 5].map(|index| plain(&mut shared.lock(), &format!("well-{index}"), true));
+        let troubled: Vec<_> =
+            (0..TROUBLED).map(|index| plain(&mut shared.lock(), &format!("ill-{index}"), false)).collect();
+        tokio::spawn(replica::run(shared.clone(), Plight::default()));
+        sleep(secs(10)).await;
+        let usual = drain_takes(&shared, &alone).await;
+        sleep(mins(1)).await;
+
+        for id in &troubled {
+            afflict(&mut shared.lock(), id);
+            delete(&mut shared.lock(), id);
+        }
+        let is_named = |world: &World, id| {
+            world.claim_of(id).unwrap().conditions.block().is_some_and(|(block, _)| block.reason == reason)
+        };
+        let drains = others.iter().zip([0, 10, 30, 70, 240]).map(async |(id, wait)| {
+            sleep(secs(wait)).await;
+            let took = drain_takes(&shared, id).await;
+            assert!(took <= usual + secs(3), "{reason}: after {wait} s a drain took {took:?}, and alone {usual:?}");
+        });
+        let naming = time_until(&shared, |world| troubled.iter().all(|id| is_named(world, id)));
+        futures::future::join(naming, futures::future::join_all(drains)).await.0
+    })
+}
+
+#[test]
+fn two_hundred_claims_in_trouble_hold_up_no_other_and_are_named_within_a_minute() {
+    for protection in [Protection::Termination, Protection::Stop] {
+        let took = beside_trouble(Reason::TerminationProtection, |world, id| {
+            world.machines.get_mut(id).unwrap().protection = Some(protection)
+        });
+        assert!(took <= mins(1), "{protection} protection: {took:?}");
+    }
+    let took =
+        beside_trouble(Reason::TerminateIneffective, |world, id| world.machines.get_mut(id).unwrap().immortal = true);
+    assert!(took <= mins(1), "no effect: {took:?}");
+    let took = beside_trouble(Reason::InstanceNotVisible, |world, id| {
+        let (now, mut claim) = (world.now(), world.claim_of(id).unwrap().clone());
+        world.machines.get_mut(id).unwrap().absent = now..Timestamp::MAX;
+        claim.conditions.0.iter_mut().for_each(|condition| condition.since = now.plus(mins(10)).whole());
+        world.put_claim(claim);
+    });
+    assert!(took <= mins(1), "not found: {took:?}");
+    let took = beside_trouble(Reason::Stalled, |world, id| {
+        world.machines.get_mut(id).unwrap().zone_down_until = Timestamp::MAX;
+        move_to_zone(world, id, 'b');
+    });
+    assert!(took <= mins(1), "a disrupted zone: {took:?}");
+}
+
+/// Only a call of its own shows that an id is denied. The default share gives 20 calls, and then one a second.
+#[test]
+fn two_hundred_denied_claims_are_named_within_a_minute_of_what_the_bucket_allows() {
+    let took = beside_trouble(Reason::Unauthorized, |world, id| world.machines.get_mut(id).unwrap().denied = true);
+    assert!(took <= secs(180 + 60), "{took:?}");
+}
+
+#[test]
+fn one_denied_id_of_190_is_named_and_the_others_go_within_15_seconds() {
+    for position in [0, 77, 189] {
+        in_virtual_time(2, async {
+            let shared = quiet_world();
+            let ids: Vec<_> =
+                (0..190).map(|index| plain(&mut shared.lock(), &format!("claim-{index}"), false)).collect();
+            shared.lock().machines.get_mut(&ids[position]).unwrap().denied = true;
+            tokio::spawn(replica::run(shared.clone(), Plight::default()));
+            sleep(secs(10)).await;
+            ids.iter().for_each(|id| delete(&mut shared.lock(), id));
+            let settled = |world: &World| {
+                world.machines.values().filter(|machine| machine.terminated_at.is_some()).count() == 189
+                    && world.claim_of(&ids[position]).unwrap().conditions.block().is_some()
+            };
+            let took = time_until(&shared, settled).await;
+            assert!(took <= secs(15), "{took:?}");
+        });
+    }
+}
+
+#[test]
+fn a_leader_that_alone_loses_its_queue_or_its_watch_is_replaced_within_30_seconds() {
+    for (seed, service) in (0..30).zip([Service::Queue, Service::Sending, Service::Watch].into_iter().cycle()) {
+        in_virtual_time(seed, async {
+            let shared = quiet_world();
+            let id = plain(&mut shared.lock(), "claim", true);
+let lost_at = shared.lock().now().plus(secs(20));
+            tokio::spawn(replica::run(
+                shared.clone(),
+                Plight { lost: Some((service, lost_at..Timestamp::MAX)), ..Plight::default() },
+            ));
+            sleep(secs(5)).await;
+            tokio::spawn(replica::run(shared.clone(), Plight::default()));
+            sleep(secs(15)).await;
+            let holder = |world: &World| world.fleet_lease.as_ref().unwrap().holder.clone();
+            let first = holder(&shared.lock());
+            let (took, _) =
+                futures::future::join(time_until(&shared, |world| holder(world) != first), drain_takes(&shared, &id))
+                    .await;
+            assert!(took <= secs(30), "{service:?}: {took:?}");
+            let second = holder(&shared.lock());
+            sleep(mins(10)).await;
+            assert_eq!(holder(&shared.lock()), second, "the Lease went back");
+        });
+    }
+}
