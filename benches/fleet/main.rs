@@ -14,7 +14,8 @@ use report::Report;
 use rig::Rig;
 use std::num::NonZeroUsize;
 
-const WORKLOADS: [&str; 9] = ["burst", "lag", "drain", "foreign", "replicas", "bursts", "scale", "loaded", "shutdown"];
+const WORKLOADS: [&str; 10] =
+    ["burst", "lag", "drain", "foreign", "replicas", "bursts", "scale", "trouble", "loaded", "shutdown"];
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
@@ -36,6 +37,9 @@ async fn main() {
             )*};
         }
         measure!(burst, lag, drain, foreign, replicas, bursts, scale);
+        if wanted("trouble") {
+            workloads::trouble(&mut report).await;
+        }
     }
     if wanted("loaded") {
         workloads::loaded(&Rig::start().await, &mut report, runs).await;

@@ -40,7 +40,8 @@ impl Bucket {
         Self(RateLimiter::direct_with_clock(quota, Elapsed(Instant::now())).into())
     }
 
-    async fn take(&self, not_before: impl Fn() -> Option<Instant>) {
+    /// The next caller waits for as long as the result is kept.
+    async fn take(&self, not_before: impl Fn() -> Option<Instant>) -> impl Sized {
         let bucket = self.0.lock().await;
         loop {
             if let Some(start) = not_before().filter(|start| *start > Instant::now()) {
@@ -48,7 +49,7 @@ impl Bucket {
             } else if let Err(empty) = bucket.check() {
                 sleep(empty.wait_time_from(bucket.clock().now())).await;
             } else {
-                return;
+                return bucket;
             }
         }
     }
@@ -76,7 +77,8 @@ impl Limiter {
 
     /// For a call about instances in trouble.
     pub async fn take_spare(&self) {
-        self.spare.take(|| None).await;
+        // Only one of them at a time stands in the line that the others wait in.
+        let _turn = self.spare.take(|| None).await;
         self.take().await;
     }
 

@@ -7,7 +7,7 @@ use crate::{
 };
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use std::{future::pending, pin::pin, sync::Arc, time::Duration};
+use std::{future::pending, sync::Arc, time::Duration};
 use tokio::{
     sync::Notify,
     time::{Instant, sleep, timeout},
@@ -79,20 +79,22 @@ impl Terminator {
             return Err(Fault::stale());
         }
         let request = Arc::new(Request { id: id.clone(), send_by: guard.send_by().into(), recheck: Notify::new() });
-        let mut answer = pin!(timeout(LONGEST_WAIT, self.submit(request.clone(), attempt)));
-        let mut protection = pin!(self.sender.find_protection(id));
-        loop {
-            tokio::select! {
-                biased;
-                answer = &mut answer => return answer.unwrap_or_else(|_| Err(waited_too_long())),
-                protection = &mut protection => return Err(Fault::protected(protection)),
-                () = request.recheck.notified() => {}
+        let until_withdrawn = async {
+            loop {
+                request.recheck.notified().await;
+                *request.send_by.lock() = Instant::now();
+                if !guard.recheck().await || guard.send_by() <= Instant::now() {
+                    return;
+                }
+                *request.send_by.lock() = guard.send_by();
             }
-            *request.send_by.lock() = Instant::now();
-            if !guard.recheck().await || guard.send_by() <= Instant::now() {
-                return Err(Fault::stale());
-            }
-            *request.send_by.lock() = guard.send_by();
+        };
+        // Side by side, since one that was left unpolled could hold the turn at a bucket that another waits for.
+        tokio::select! {
+            biased;
+            answer = timeout(LONGEST_WAIT, self.submit(request.clone(), attempt)) => answer.unwrap_or_else(|_| Err(waited_too_long())),
+            protection = self.sender.find_protection(id) => Err(Fault::protected(protection)),
+            () = until_withdrawn => Err(Fault::stale()),
         }
     }
 

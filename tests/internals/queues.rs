@@ -135,8 +135,10 @@ async fn rabbitmq_goes_on_delivering_while_hundreds_are_held_and_repeats_none() 
     let held = receive(&queue, 300).await;
     assert!(queue.receive(secs(1)).await.unwrap().is_empty());
     try_join_all(held.iter().map(|delivery| delivery.receipt.ack())).await.unwrap();
-    queue.give_back_prefetched().await;
+    // An acknowledgement has no answer, so the broker is given a moment.
     assert!(queue.receive(secs(1)).await.unwrap().is_empty());
+    queue.give_back_prefetched().await;
+    assert!(queue.receive(secs(1)).await.unwrap().is_empty(), "an acknowledgement was lost");
 }
 
 #[tokio::test]

@@ -102,6 +102,56 @@ async fn a_lease_that_was_never_seen_proves_nothing_but_a_claim_once_taken_over_
 }
 
 #[tokio::test]
+async fn a_terminate_that_karpenter_keeps_announcing_and_that_has_no_effect_is_named_and_backs_off() {
+    let world = World::start().await;
+    let taken_over = json!({"metadata": {"annotations": {"nodeclaim-reaper/taken-over-at": ago(5)}}});
+    let claim = world.claim_with("a", Machine { lost_terminates: u32::MAX, ..plain() }, taken_over).await;
+    let _karpenter = Karpenter::start(&world.cluster, &world.ec2, true).await;
+    world.delete(&[&claim]).await;
+    world.until_condition(&claim, "InstanceTerminating", "True").await;
+    let _reaper = world.run("").await;
+    world.until_blocked(&claim, "TerminateIneffective").await;
+    let calls = eventually("it has tried four times", async || {
+        Some(world.ec2.terminates_of(&claim.instance)).filter(|calls| calls.len() >= 4)
+    })
+    .await;
+    assert!(calls[3].at - calls[2].at >= secs(15), "it does not back off");
+}
+
+#[tokio::test]
+async fn a_zonal_shift_is_named_is_remembered_after_its_event_has_expired_and_ends_when_it_is_cleared() {
+    let world = World::start().await;
+    let _holding_back = Karpenter::start(&world.cluster, &world.ec2, false).await;
+    let announce = async |reason: &str| {
+        let message = "Offerings in zone us-west-2a (usw2-az1) have changed";
+        let pool = json!({"kind": "NodePool", "name": "default"});
+        let event = json!({"metadata": {"name": "shift"}, "involvedObject": pool, "reason": reason, "message": message, "lastTimestamp": ago(0)});
+        world.cluster.create(EVENTS, event).await;
+    };
+    announce("ZonalShiftActive").await;
+    let mut first = world.run("").await;
+    until("the shift is on the Lease", async || {
+        json!(world.cluster.list(LEASES).await).to_string().contains("us-west-2a")
+    })
+    .await;
+    assert_eq!(first.stop().await, 0);
+    world.cluster.delete(&format!("{EVENTS}/shift")).await;
+
+    let (shifted, elsewhere) = (
+        world.claim("shifted", plain()).await,
+        world.claim("elsewhere", Machine { zone: "us-west-2b", ..plain() }).await,
+    );
+    let _second = world.run("--resync-interval 5s").await;
+    world.delete(&[&shifted, &elsewhere]).await;
+    assert!(world.until_blocked(&shifted, "ZonalShift").await.contains("us-west-2a"));
+    assert_eq!(world.cli("status shifted -o json").await.json()["blocker"]["reason"], "ZonalShift");
+    assert_eq!(condition_of(&world.read(&elsewhere).await, "TerminationBlocked"), None);
+    announce("ZonalShiftCleared").await;
+    until("the block is removed", async || condition_of(&world.read(&shifted).await, "TerminationBlocked").is_none())
+        .await;
+}
+
+#[tokio::test]
 async fn observe_changes_nothing_and_says_what_own_would_do() {
     let mut world = World::start().await;
     let (queue, _) = world.use_sqs().await;

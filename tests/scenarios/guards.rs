@@ -90,6 +90,40 @@ async fn not_found_counts_only_with_every_piece_of_evidence() {
 }
 
 #[tokio::test]
+async fn an_instance_that_has_aged_out_is_gone_on_the_same_evidence_as_one_that_is_not_found() {
+    let world = World::start().await;
+    let _anchor = world.claim("anchor", plain()).await;
+    let gone = world.node_with("gone", Machine::ended_yesterday(), json!({}), unready()).await;
+    let ready = world.node("ready", Machine::ended_yesterday()).await;
+    let reaper = world.run("--mode own").await;
+    world.delete(&[&gone, &ready]).await;
+    world.until_released(&[&gone]).await;
+    assert!(world.until_blocked(&ready, "InstanceNotVisible").await.contains("Node ready is Ready"));
+    assert_eq!(reaper.records()[0]["ending"], "not-found");
+}
+
+#[tokio::test]
+async fn a_second_not_found_does_not_release_a_node_once_the_first_has_been_withdrawn() {
+    let world = World::start().await;
+    let _anchor = world.claim("anchor", plain()).await;
+    let missed = merged(condition("TerminationBlocked", "True", 60), &json!({"reason": "InstanceNotVisible"}));
+    let launched = condition("Launched", "True", 3600);
+    let claim = world.node_with("a", plain(), json!({"status": {"conditions": [launched, missed]}}), unready()).await;
+    let reaper = world.run("--mode own").await;
+    reaper.until_metric("sweeps_total", 1).await;
+    let machine = world.ec2.script().machines.remove(&claim.instance).unwrap();
+    world.ec2.script().latency = secs(1);
+    world.delete(&[&claim]).await;
+    // While the pass waits for EC2, another replica sees the instance and withdraws the block.
+    reaper.until_metric("passes_in_flight", 1).await;
+    world.cluster.patch(&format!("{}/status", claim.path()), json!({"status": {"conditions": [launched]}})).await;
+    reaper.until_metric(r#"messages_total kind="claim""#, 1).await;
+    world.ec2.script().machines.insert(claim.instance.clone(), Machine { shutdown: FOREVER, ..machine });
+    let node = world.cluster.get(&claim.node_path()).await.expect("the Node was released");
+    assert_eq!(node["metadata"]["finalizers"], json!([FINALIZER]));
+}
+
+#[tokio::test]
 async fn not_found_needs_a_confirmed_identity_which_the_account_id_gives() {
     let world = World::start().await;
     let claim = world.claim("a", plain()).await;

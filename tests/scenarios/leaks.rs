@@ -33,6 +33,35 @@ async fn the_instance_of_a_claim_that_was_stripped_by_hand_is_followed_drained_a
 }
 
 #[tokio::test]
+async fn a_drain_that_has_begun_is_finished_although_the_claim_and_every_message_are_lost() {
+    let world = World::start().await;
+    let tainted = json!({"spec": {"taints": [{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}]}});
+    let claims = [
+        world.node("held", plain()).await,
+        world.node_with("unheld", plain(), json!({}), json!({"metadata": {"finalizers": null}})).await,
+        world.node_with("tainted-by-karpenter", plain(), json!({}), tainted).await,
+    ];
+    let first = world.run("--mode own").await;
+    for claim in &claims {
+        world.pinned_pod(&claim.name, &claim.name).await;
+        world.delete(&[claim]).await;
+        world.until_blocked(claim, "PodDisruptionBudget").await;
+    }
+    drop(first);
+    for claim in &claims {
+        world.cluster.patch(&claim.path(), json!({"metadata": {"finalizers": null}})).await;
+        world.unpin(&claim.name).await;
+    }
+
+    let _second = world.run("--mode own").await;
+    for claim in &claims {
+        world.until_state(&claim.instance, "terminated").await;
+        assert_eq!(world.cluster.get(&format!("{PODS}/{}", claim.name)).await, None);
+    }
+    until("the Nodes are gone", async || world.cluster.list(NODES).await.is_empty()).await;
+}
+
+#[tokio::test]
 async fn a_claim_whose_instance_has_died_is_deleted_and_a_stopped_one_only_on_request() {
     let mut world = World::start().await;
     world.use_sqs().await;

@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod access;
 mod assist;
 mod commands;
 mod dead_letters;
@@ -10,12 +11,17 @@ mod drain;
 mod fleet;
 mod guards;
 mod interruptions;
+mod leader;
 mod leaks;
+mod odd_values;
 mod outages;
 mod pipeline;
 mod promises;
 mod settings;
 mod shipping;
+mod sizes;
+mod waiting;
+mod webhooks;
 
 mod prelude {
     pub use crate::support::{

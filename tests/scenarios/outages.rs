@@ -122,3 +122,42 @@ async fn a_protected_instance_blocks_only_its_own_claim() {
     world.ec2.edit(&protected.instance, |machine| machine.protected = false);
     world.until_released(&[&protected]).await;
 }
+
+#[tokio::test]
+async fn stop_protection_is_named_as_such() {
+    let world = World::start().await;
+    let claim = world.claim("a", Machine { stop_protected: true, ..plain() }).await;
+    world.delete(&[&claim]).await;
+    assert!(world.cli("status a").await.expect(0, &[]).stdout.contains("--no-disable-api-stop"));
+    let _reaper = world.run("--mode own").await;
+    assert!(world.until_blocked(&claim, "TerminationProtection").await.contains("--no-disable-api-stop"));
+}
+
+#[tokio::test]
+async fn a_zone_that_fails_every_filter_holds_up_only_its_own_claims_and_is_no_outage() {
+    let world = World::start().await;
+    let (dark, others) =
+        (world.claim("dark", Machine { zone: "us-west-2b", ..plain() }).await, many(&world, 5, plain()).await);
+    let reaper = world.run("--mode own").await;
+    world.ec2.script().disrupted_zone = Some("us-west-2b");
+    world.ec2.script().disruption_fails_filters = true;
+    world.delete(&[refs(&others), vec![&dark]].concat()).await;
+    world.until_released(&refs(&others)).await;
+    assert!(world.until_blocked(&dark, "Stalled").await.contains("may be disrupted"));
+    assert!(!reaper.process.log().contains("dependency is failing"));
+    world.ec2.script().disrupted_zone = None;
+    world.until_released(&[&dark]).await;
+}
+
+#[tokio::test]
+async fn one_denied_id_of_190_is_named_and_the_others_go_unthrottled() {
+    let world = World::start().await;
+    let (denied, others) =
+        (world.claim("denied", Machine { denied: true, ..plain() }).await, many(&world, 189, plain()).await);
+    world.ec2.enforce_buckets(true);
+    world.delete(&[refs(&others), vec![&denied]].concat()).await;
+    let _reaper = world.run("--mode own --concurrency 512").await;
+    world.until_blocked(&denied, "Unauthorized").await;
+    world.until_released(&refs(&others)).await;
+    assert!(world.ec2.calls("TerminateInstances").iter().all(|call| call.error != Some("RequestLimitExceeded")));
+}

@@ -234,7 +234,10 @@ pub fn converged(world: &World) -> Result<(), String> {
             {
                 return Err(format!("{name} outlives its instance"));
             }
-            (false, _) => {}
+            // A deletion by choice waits for as long as Karpenter is down.
+            (false, _) => {
+                waiting += usize::from(!world.karpenter_stays_up && machine.is_some_and(|machine| machine.cause_given))
+            }
         }
     }
     for (id, machine) in world.machines.iter().filter(|(id, _)| world.claim_of(id).is_none()) {

@@ -137,7 +137,7 @@ fn a_leader_that_alone_loses_its_queue_or_its_watch_is_replaced_within_30_second
         in_virtual_time(seed, async {
             let shared = quiet_world();
             let id = plain(&mut shared.lock(), "claim", true);
-let lost_at = shared.lock().now().plus(secs(20));
+            let lost_at = shared.lock().now().plus(secs(20));
             tokio::spawn(replica::run(
                 shared.clone(),
                 Plight { lost: Some((service, lost_at..Timestamp::MAX)), ..Plight::default() },

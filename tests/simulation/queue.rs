@@ -31,7 +31,10 @@ impl World {
         self.require(parsed.kind() != "malformed", format_args!("we sent a message that we cannot read: {parsed:?}"));
         let chain = match parsed {
             event::Message::Task(task) => {
-                if let Hint::Claim { uid, .. } = task.hint {
+                // The chain of a maintenance plan ends with the deletion, for which the bridge starts another.
+                if let Hint::Claim { name, uid } = task.hint
+                    && self.claims.get(&name).is_some_and(|claim| claim.is_terminating())
+                {
                     Some((uid, task.expires))
                 } else {
                     None

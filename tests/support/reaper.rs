@@ -127,13 +127,7 @@ impl Replica {
 impl Drop for Replica {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let log = self.process.log();
-            let lines: Vec<_> = log.lines().collect();
-            println!(
-                "--- the end of the log of replica :{}\n{}",
-                self.port,
-                lines[lines.len().saturating_sub(30)..].join("\n")
-            );
+            println!("--- the end of the log of replica :{}\n{}", self.port, self.process.end_of_log());
         }
     }
 }

@@ -3,7 +3,9 @@
 mod growth;
 mod memory;
 mod speed;
+mod trouble;
 
 pub use growth::{replicas, scale};
 pub use memory::{bursts, loaded};
 pub use speed::{burst, drain, foreign, lag, shutdown};
+pub use trouble::trouble;
