@@ -160,7 +160,8 @@ pub fn terminating(world: &mut World, id: &InstanceId) {
 }
 
 pub fn acknowledged(world: &mut World, message: &Message) {
-    let Some((uid, expires)) = &message.chain else { return };
+    // `observe` finishes nothing, so its chains end where `own` would have been done.
+    let Some((uid, expires)) = message.chain.as_ref().filter(|_| world.policy.mode != Mode::Observe) else { return };
     let unfinished =
         world.claims.values().any(|claim| claim.meta.uid == *uid && claim.is_terminating() && claim.meta.is_held());
     let continued = world.messages.values().any(|other| other.chain.as_ref().is_some_and(|(other, _)| other == uid));
