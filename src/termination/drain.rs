@@ -58,6 +58,7 @@ pub(super) fn drain(
     // Each pod that sets off is progress, so a drain that a budget has just freed is not overdue.
     let set_off = pods.iter().filter_map(|pod| match pod.deleted {
         Some(deleted) => Some(deleted.minus(pod.grace).min(cx.now)),
+        None if cx.facts.pretended => None,
         None => (cx.facts.evictions.get(&pod.uid) == Some(&Eviction::Accepted)).then_some(cx.now),
     });
     let since = set_off.fold(since, Ord::max);

@@ -6,6 +6,7 @@ use super::{
     decide::{Context, Decided},
     evacuate::{Progress, cordon, evacuate},
     presence::{Presence, presence},
+    record::blocked_by,
     secs,
     standing::Standing,
 };
@@ -103,12 +104,12 @@ pub(super) fn name_bad_deadline(claim: &Claim, mut standing: Standing) -> Standi
     standing
 }
 
-/// Karpenter has woken and put the condition back since we took over. Removing it again would be a fight.
+/// Karpenter has put the condition back, since we took over or since we removed it. Removing it again would be a fight.
 fn is_contested(cx: Context, claim: &Claim, accepted: Timestamp) -> bool {
-    cx.policy.mode == Mode::Assist
-        && cx.facts.karpenter != Karpenter::Down
-        && !claim.conditions.terminated_by_us()
-        && claim.meta.time(Note::TakenOverAt).is_some_and(|taken| accepted >= taken)
+    let since_takeover =
+        cx.policy.mode == Mode::Assist && claim.meta.time(Note::TakenOverAt).is_some_and(|taken| accepted >= taken);
+    let since_removal = blocked_by(claim).contains(&Reason::TerminateIneffective);
+    cx.facts.karpenter != Karpenter::Down && !claim.conditions.terminated_by_us() && (since_takeover || since_removal)
 }
 
 fn terminate(cx: Context, claim: &Claim, instance: &Instance, mut conditions: Conditions) -> Decided {

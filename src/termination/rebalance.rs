@@ -34,6 +34,8 @@ pub(super) fn decide(cx: Context, claim: &Claim) -> Decided {
     let claims = cx.facts.claims.as_deref().ok_or(Need::Claims)?;
     let others: Vec<_> = claims
         .iter()
+        // One that only another controller's finalizer keeps has gone already.
+        .filter(|other| other.meta.is_held() || !other.is_terminating())
         .filter(|other| {
             other.meta.uid != claim.meta.uid && rules.rebalance_group(other) == rules.rebalance_group(claim)
         })

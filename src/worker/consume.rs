@@ -18,7 +18,11 @@ use futures::{
     stream::{self, FuturesUnordered},
 };
 use std::{sync::Arc, time::Duration};
-use tokio::{sync::Semaphore, task::JoinSet, time::sleep};
+use tokio::{
+    sync::Semaphore,
+    task::JoinSet,
+    time::{sleep, timeout},
+};
 use tracing::{Instrument, debug, error, error_span, warn};
 
 /// Short enough that a shutdown can wait for it. SQS would hand messages to an abandoned poll.
@@ -30,6 +34,8 @@ const MAX_PUT_BACKS: u32 = 60;
 const PUT_BACK_DELAY: Duration = secs(30);
 /// A replica whose send has taken this long leaves the queue to the others, since it could not continue a chain.
 const STUCK_SEND: Duration = secs(5);
+/// A replica that has been unable to work for this long gives back the events and the messages that it has not begun.
+const LEAVE_TO_OTHERS: Duration = secs(10);
 /// Ten real messages are far smaller than this. What is larger is received and sent on one call at a time.
 const LARGE: usize = 128 * 1024;
 
@@ -132,10 +138,9 @@ impl Worker {
         wait: Duration,
     ) -> Option<(tokio::sync::OwnedSemaphorePermit, Result<Vec<Delivery>, Fault>)> {
         let ready = async {
-            // Until it is, we cannot tell whose instance an event is about.
-            self.engine.cache.until_current().await;
-            while self.cannot_send() {
-                sleep(secs(1)).await;
+            if !self.can_work() && timeout(LEAVE_TO_OTHERS, self.until_able()).await.is_err() {
+                source.queue.give_back_prefetched().await;
+                self.until_able().await;
             }
             room.acquire_many_owned(RECEIVE_LIMIT as u32).await.ok()
         };
@@ -200,7 +205,9 @@ impl Worker {
     }
 
     async fn news_once_current(&self, letter: &Letter) -> Option<Vec<Hint>> {
-        self.stop.drain.run_until_cancelled(self.engine.cache.until_current()).await?;
+        timeout(LEAVE_TO_OTHERS, self.stop.drain.run_until_cancelled(self.engine.cache.until_current()))
+            .await
+            .ok()??;
         if let Message::News(hints) = event::parse(&letter.body, &self.engine.policy.cluster) {
             Some(hints)
         } else {
@@ -265,6 +272,20 @@ impl Worker {
     async fn send(&self, task: &Task, delay: Duration) -> Result<(), Fault> {
         let letter = event::encode(task, &self.engine.policy.cluster).into();
         step_aside_when_slow((), STUCK_SEND, &self.stuck_sends, send_patiently(&*self.work, &letter, delay)).await
+    }
+
+    /// Without a current cache we cannot tell whose instance an event is about.
+    fn can_work(&self) -> bool {
+        self.engine.cache.is_current() && !self.cannot_send()
+    }
+
+    async fn until_able(&self) {
+        while !self.can_work() {
+            self.engine.cache.until_current().await;
+            if self.cannot_send() {
+                sleep(secs(1)).await;
+            }
+        }
     }
 
     fn cannot_send(&self) -> bool {

@@ -135,13 +135,8 @@ impl Engine {
     pub async fn watch_karpenter(&self, lease: &str, takeover_after: Duration) {
         let mut watch = LeaseWatch::default();
         let mut failing = false;
+        export(Karpenter::Unread);
         loop {
-            for name in Karpenter::VARIANTS {
-                METRICS
-                    .karpenter
-                    .with_label_values(&[name])
-                    .set((*name == <&str>::from(*self.karpenter.lock())).into());
-            }
             if failing || *self.karpenter.lock() != Karpenter::Unread {
                 sleep(LEASE_POLL).await;
             }
@@ -162,8 +157,11 @@ impl Engine {
 
     fn set_karpenter(&self, new: Karpenter, lease: &str) {
         let old = std::mem::replace(&mut *self.karpenter.lock(), new);
+        if old == new {
+            return;
+        }
+        export(new);
         match (self.policy.mode, old, new) {
-            _ if old == new => {}
             (Mode::Assist, _, Karpenter::Unseen) => {
                 warn!(
                     lease,
@@ -183,6 +181,12 @@ impl Engine {
             }
             _ => {}
         }
+    }
+}
+
+fn export(karpenter: Karpenter) {
+    for name in Karpenter::VARIANTS {
+        METRICS.karpenter.with_label_values(&[name]).set((*name == <&str>::from(karpenter)).into());
     }
 }
 

@@ -65,7 +65,8 @@ pub fn claim_deleted(world: &mut World, claim: &Claim) {
     let entitled = claim.is_ec2 && claim.instance().is_some_and(|id| world.machines[id].cause_given);
     world.require(entitled, format_args!("promise 4: {} was deleted without cause", claim.meta.name));
     let is_rebalancing = |claim: &Claim| claim.meta.note(Note::Cause) == Some("RebalanceRecommendation");
-    let another_is = world.claims.values().any(|other| other.is_terminating() && is_rebalancing(other));
+    let another_is =
+        world.claims.values().any(|other| other.is_terminating() && other.meta.is_held() && is_rebalancing(other));
     world.require(
         !(is_rebalancing(claim) && another_is),
         format_args!("more claims are rebalancing than the limit of 1"),
@@ -161,7 +162,11 @@ pub fn terminating(world: &mut World, id: &InstanceId) {
 
 pub fn acknowledged(world: &mut World, message: &Message) {
     // `observe` finishes nothing, so its chains end where `own` would have been done.
-    let Some((uid, expires)) = message.chain.as_ref().filter(|_| world.policy.mode != Mode::Observe) else { return };
+    let Some((uid, expires)) =
+        message.chain.as_ref().filter(|_| message.must_continue && world.policy.mode != Mode::Observe)
+    else {
+        return;
+    };
     let unfinished =
         world.claims.values().any(|claim| claim.meta.uid == *uid && claim.is_terminating() && claim.meta.is_held());
     let continued = world.messages.values().any(|other| other.chain.as_ref().is_some_and(|(other, _)| other == uid));

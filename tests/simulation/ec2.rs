@@ -13,8 +13,13 @@ use async_trait::async_trait;
 use serde_json::json;
 use tokio::time::Instant;
 
-fn not_found(id: &InstanceId) -> Fault {
-    Fault { about: vec![id.clone()], ..Fault::new(Class::Retryable, Code::NotFound, "it does not exist") }
+fn all_found<'a>(missing: impl Iterator<Item = &'a InstanceId>) -> Result<(), Fault> {
+    let about: Vec<_> = missing.cloned().collect();
+    if about.is_empty() {
+        Ok(())
+    } else {
+        Err(Fault { about, ..Fault::new(Class::Retryable, Code::NotFound, "they do not exist") })
+    }
 }
 
 impl World {
@@ -92,8 +97,9 @@ impl Ec2 for Line {
                     return Err(Fault::unavailable("the zone is impaired"));
                 }
                 Query::Ids(ids) => {
-                    let listed = ids.iter().filter(|id| world.machines.get(id).is_none_or(|machine| !machine.aged_out));
-                    listed.map(|id| world.shown(id).ok_or_else(|| not_found(id))).collect::<Result<_, _>>()?
+                    let is_aged_out = |id| world.machines.get(id).is_some_and(|machine| machine.aged_out);
+                    all_found(ids.iter().filter(|id| world.shown(id).is_none() && !is_aged_out(*id)))?;
+                    ids.iter().filter_map(|id| world.shown(id)).collect()
                 }
             };
             self.life.lock().described.extend(found.iter().map(|instance| (instance.id.clone(), world.now())));
@@ -111,9 +117,7 @@ impl Ec2 for Line {
             world.note(format_args!("terminate {ids:?}"));
             world.terminates += 1;
             ids.iter().for_each(|id| checks::terminating(world, id));
-            if let Some(id) = ids.iter().find(|id| world.machines[*id].absent.contains(&world.now())) {
-                return Err(not_found(id));
-            }
+            all_found(ids.iter().filter(|id| world.machines[*id].absent.contains(&world.now())))?;
             if ids.iter().any(|id| world.machines[id].denied) {
                 return Err(Fault::new(Class::Blocked(Reason::Unauthorized), Code::Denied, "denied"));
             }

@@ -22,6 +22,8 @@ pub struct Message {
     pub lost: bool,
     /// The claim whose chain it is a link of, and that chain's expiry.
     pub chain: Option<(Uid, Timestamp)>,
+    /// Not so for the chain of a maintenance plan, which ends with the deletion.
+    pub must_continue: bool,
 }
 
 impl World {
@@ -29,24 +31,19 @@ impl World {
         let parsed = event::parse(&body, &self.policy.cluster);
         self.note(format_args!("send in {delay:?} {parsed:?}"));
         self.require(parsed.kind() != "malformed", format_args!("we sent a message that we cannot read: {parsed:?}"));
-        let chain = match parsed {
-            event::Message::Task(task) => {
-                // The chain of a maintenance plan ends with the deletion, for which the bridge starts another.
-                if let Hint::Claim { name, uid } = task.hint
-                    && self.claims.get(&name).is_some_and(|claim| claim.is_terminating())
-                {
-                    Some((uid, task.expires))
-                } else {
-                    None
-                }
-            }
-            _ => None,
-        };
+        let (mut chain, mut must_continue) = (None, false);
+        if let event::Message::Task(task) = parsed
+            && let Hint::Claim { name, uid } = task.hint
+        {
+            must_continue = self.claims.get(&name).is_some_and(|claim| claim.is_terminating());
+            chain = Some((uid, task.expires));
+        }
         for _ in 0..=usize::from(chance(self.faults.message_repeated)) {
             let visible =
                 Instant::now() + delay + if chance(self.faults.message_late) { up_to(60) } else { Duration::ZERO };
             let (id, lost) = (self.next_serial(), chance(self.faults.message_lost));
-            self.messages.insert(id, Message { body: body.clone(), visible, lost, chain: chain.clone() });
+            self.messages
+                .insert(id, Message { body: body.clone(), visible, lost, chain: chain.clone(), must_continue });
         }
         self.message_ready.notify_waiters();
     }

@@ -1,6 +1,7 @@
 //! A replica of the production code, with its watch, its crashes and its stops.
 
 use super::{
+    STORM,
     line::{Line, Plight, Service},
     queue::Outcomes,
     world::{Delta, Shared, chance, up_to},
@@ -15,7 +16,7 @@ use std::{future::pending, sync::Arc, time::Duration};
 use tokio::{
     sync::mpsc,
     task::JoinSet,
-    time::{Instant, sleep},
+    time::{Instant, sleep, timeout},
 };
 
 pub const RESYNC: Duration = mins(5);
@@ -76,7 +77,9 @@ fn start(line: &Line) -> (JoinSet<()>, JoinSet<()>) {
     workers.spawn(Worker::new(engine.clone(), shared, concurrency, RESYNC, line.stop.clone()).consume(source));
 
     services.spawn(watch(line.clone(), engine.cache.clone()));
-    services.spawn(async move { engine.watch_karpenter("karpenter", secs(60)).await });
+    // Where there is no Karpenter, later reads of its Lease would tell nothing new.
+    let watch_for = if world.has_karpenter { Duration::MAX } else { STORM + secs(10) };
+    services.spawn(async move { _ = timeout(watch_for, engine.watch_karpenter("karpenter", secs(60))).await });
     (workers, services)
 }
 

@@ -44,7 +44,7 @@ pub fn stage(shared: &Shared) {
             if !idyll && chance(likelihood) { start..end } else { start..start }
         };
         let (down, wedged) = (spell(0.4), spell(0.2));
-        world.karpenter_stays_up = down.is_empty();
+        (world.has_karpenter, world.karpenter_stays_up) = (true, down.is_empty());
         tokio::spawn(karpenter(shared.clone(), down, wedged));
     }
     // Nothing ever happens to this one, so it must come through untouched.

@@ -121,6 +121,7 @@ pub struct World {
     pub share: f64,
     /// Whether a disrupted zone fails every describe by filter.
     pub zones_fail_filters: bool,
+    pub has_karpenter: bool,
     pub karpenter_stays_up: bool,
     /// When the call that is taking effect was sent.
     pub sent_at: Timestamp,
@@ -168,6 +169,7 @@ impl Shared {
             punctual: false,
             share: 0.2,
             zones_fail_filters: false,
+            has_karpenter: false,
             karpenter_stays_up: true,
             sent_at: start,
             shutdown: None,
