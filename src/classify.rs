@@ -95,6 +95,13 @@ pub fn kubernetes_answer(code: u16, header: Option<&str>, body: &[u8], asked: As
 pub const NOT_SERVED: &str =
     "the API server does not serve this resource. Check the kubeconfig, and that Karpenter's v1 CRDs are installed";
 
+const ANSWERED: &str = "the API server answered";
+
+/// Whether an API server was there to give this fault.
+pub fn is_answer(fault: &Fault) -> bool {
+    fault.message.contains(ANSWERED)
+}
+
 fn kubernetes_status(status: &Status, asked: Asked) -> Fault {
     let text = &status.message;
     let causes = status.details.iter().flat_map(|details| &details.causes);
@@ -108,7 +115,9 @@ fn kubernetes_status(status: &Status, asked: Asked) -> Fault {
         );
     }
     let rbac = text.contains("cannot") && text.contains("resource \"");
-    let admission = text.contains("webhook") || text.contains("AdmissionPolicy");
+    // Whole phrases, since the text also holds the object's name.
+    let admission =
+        ["admission webhook \"", "calling webhook \"", "AdmissionPolicy '"].iter().any(|words| text.contains(words));
     // Webhooks that outlast the whole request are not named in its 504.
     let refusal = admission || text.contains("PodDisruptionBudget") || matches!(status.code, 400 | 403 | 422 | 504);
     let (class, code) = match status.code {
@@ -124,7 +133,7 @@ fn kubernetes_status(status: &Status, asked: Asked) -> Fault {
         401 | 408 | 410 | 500.. => OUTAGE,
         _ => PERMANENT,
     };
-    Fault::new(class, code, printable(&format!("the API server answered {}: {text}", status.code)))
+    Fault::new(class, code, printable(&format!("{ANSWERED} {}: {text}", status.code)))
 }
 
 pub fn rabbitmq(error: &lapin::Error) -> Fault {
@@ -144,6 +153,24 @@ pub fn rabbitmq(error: &lapin::Error) -> Fault {
 mod tests {
     use super::*;
     use serde_json::json;
+
+    #[test]
+    fn an_object_that_is_called_webhook_is_like_any_other() {
+        for (status, reason, text, code) in [
+            (404, "NotFound", "pods \"cert-manager-webhook-1\" not found", Code::NotFound),
+            (
+                409,
+                "Conflict",
+                "Operation cannot be fulfilled on pods \"webhook\": the object has been modified",
+                Code::Conflict,
+            ),
+        ] {
+            let body = json!({"code": status, "reason": reason, "message": text}).to_string();
+            for asked in [Asked::Other, Asked::RemovePod] {
+                assert_eq!(kubernetes_answer(status, None, body.as_bytes(), asked).code, code, "{text}");
+            }
+        }
+    }
 
     #[test]
     fn aws_codes_have_their_class() {

@@ -180,9 +180,18 @@ async fn refuse_beside_karpenter(
 
 /// `--no-cluster` drains nothing, so it must not be aimed at a cluster that is at work.
 async fn refuse_a_live_cluster(engine: &Engine, remains: &Remains, settings: &Settings) -> anyhow::Result<()> {
-    let Ok(kube) = connect(settings).await else { return Ok(()) };
+    let kube = match connect(settings).await {
+        Ok(kube) => kube,
+        Err(usage) if settings.context.is_some() || settings.kubeconfig.is_some() => bail!(usage),
+        Err(_) => return Ok(()),
+    };
     let claims: Vec<_> = match kube.claims().await {
         Ok(claims) => claims.into_iter().map(Arc::new).collect(),
+        Err(fault) if crate::classify::is_answer(&fault) => bail!(
+            "nothing was changed: the cluster at {} is reachable and its claims cannot be read ({fault}). \
+             Correct that, or pass --even-if-live to end the instances undrained",
+            kube.server
+        ),
         Err(fault) => {
             say(format_args!("The kubeconfig's cluster at {} shows no claims: {fault}", kube.server));
             return Ok(());

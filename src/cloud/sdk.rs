@@ -11,12 +11,15 @@ use aws_sdk_ec2::{
     Client,
     config::{
         ConfigBag, Intercept, RuntimeComponents,
-        interceptors::{AfterDeserializationInterceptorContextRef, BeforeTransmitInterceptorContextRef},
+        interceptors::{AfterDeserializationInterceptorContextRef, BeforeTransmitInterceptorContextMut},
     },
     error::{BoxError, ProvideErrorMetadata},
     primitives::DateTime,
     types::{self, Filter, InstanceAttributeName},
 };
+use aws_smithy_types::body::SdkBody;
+use http_body::Frame;
+use http_body_util::StreamBody;
 use jiff::Timestamp;
 use std::sync::{
     Arc,
@@ -61,11 +64,19 @@ impl Intercept for WholeAnswer {
     }
 }
 
-/// Stops a request that has been held up inside the SDK, as renewing credentials does.
+/// Withholds the body of a request that has been held up, as by renewing credentials or by a slow connection.
 #[derive(Clone, Debug)]
 struct SendBy {
     deadline: Instant,
     missed: Arc<AtomicBool>,
+}
+
+impl SendBy {
+    fn check(&self) -> Result<(), Fault> {
+        let missed = Instant::now() > self.deadline;
+        self.missed.store(missed, Relaxed);
+        if missed { Err(Fault::stale()) } else { Ok(()) }
+    }
 }
 
 impl Intercept for SendBy {
@@ -73,15 +84,18 @@ impl Intercept for SendBy {
         "SendBy"
     }
 
-    fn read_before_transmit(
+    fn modify_before_transmit(
         &self,
-        _: &BeforeTransmitInterceptorContextRef<'_>,
+        context: &mut BeforeTransmitInterceptorContextMut<'_>,
         _: &RuntimeComponents,
         _: &mut ConfigBag,
     ) -> Result<(), BoxError> {
-        let missed = Instant::now() > self.deadline;
-        self.missed.store(missed, Relaxed);
-        if missed { Err(Fault::stale().into()) } else { Ok(()) }
+        self.check()?;
+        let (send_by, body) = (self.clone(), context.request_mut().body_mut());
+        let bytes = body.bytes().ok_or("the request has no body")?.to_vec();
+        let once_connected = async move { send_by.check().map(|()| Frame::data(bytes.into())) };
+        *body = SdkBody::from_body_1_x(StreamBody::new(futures::stream::once(once_connected)));
+        Ok(())
     }
 }
 

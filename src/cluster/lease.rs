@@ -63,9 +63,12 @@ impl QueueNames {
     }
 
     pub fn overlap(&self, other: &Self) -> bool {
-        [&self.queue, &self.events]
-            .into_iter()
-            .any(|name| name.is_some() && [&other.queue, &other.events].contains(&name))
+        self.without_hosts().any(|ours| other.without_hosts().any(|theirs| ours == theirs))
+    }
+
+    /// One broker goes by several names.
+    fn without_hosts(&self) -> impl Iterator<Item = &str> {
+        [&self.queue, &self.events].into_iter().flatten().filter_map(|name| name.split(" at ").next())
     }
 }
 

@@ -142,6 +142,7 @@ impl Kube {
         let request = http::Request::get(url).body(vec![]).map_err(|error| Fault::permanent(chain(&error)))?;
         let (opened, mut quiet) = (Instant::now(), true);
         let stream = timeout(OPEN_TIMEOUT, self.client.request_stream(request)).await.map_err(|_| no_answer())?;
+        let answered = Instant::now();
         let mut lines = pin!(stream.map_err(|error| classify::kubernetes(&error))?.lines());
         loop {
             if let Some((latest, asked_at)) = &latest
@@ -155,7 +156,8 @@ impl Kube {
             quiet &= matches!(kind, Kind::Bookmark);
             *version = apply::<T>(cache, kind, object.get().as_bytes())?;
         }
-        if quiet && opened.elapsed() >= lasts {
+        // One that was slow to open and then closed at once has shown nothing.
+        if quiet && opened.elapsed() >= lasts && answered.elapsed() >= lasts / 2 {
             freshness.advance(opened + lasts);
         }
         Ok(())

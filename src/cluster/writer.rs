@@ -66,8 +66,8 @@ impl Writer<'_> {
             Action::Cordon(..) | Action::DeleteNode(_) | Action::ReleaseNode(_) => {
                 self.write_node(action, facts, now).await
             }
-            Action::Evict(pods) => Ok(self.remove_pods(pods, None, facts).await),
-            Action::DeletePods(pods, grace) => Ok(self.remove_pods(pods, Some(grace.as_secs()), facts).await),
+            Action::Evict(pods) => Ok(self.remove_pods(pods, None, facts, now).await),
+            Action::DeletePods(pods, grace) => Ok(self.remove_pods(pods, Some(grace.as_secs()), facts, now).await),
             Action::Notify(notice) => Ok(self.notify(notice, facts, now).await),
             Action::Terminate(_) | Action::Record(_) | Action::RecordAgain(_) | Action::TakeOver => Ok(false),
         }
@@ -145,10 +145,12 @@ impl Writer<'_> {
     }
 
     /// Evicts them or, given a grace period, deletes them. One pod's refusal does not stop the others.
-    async fn remove_pods(&self, pods: &[Pod], grace: Option<u64>, facts: &mut Facts) -> bool {
+    async fn remove_pods(&self, pods: &[Pod], grace: Option<u64>, facts: &mut Facts, now: Timestamp) -> bool {
         // Going on past a pod needs its refusal, so an operator's deadline asks about every one.
         let must_ask_all = grace.is_some() && facts.order.is_some_and(|order| order.overrides_admission);
-        let (waiting, started) = (&Mutex::new(pods.iter()), Instant::now());
+        // Passes start at different pods, so that a few slow ones cannot use up the time of each.
+        let (before, from) = pods.split_at(now.as_millisecond().unsigned_abs() as usize % pods.len().max(1));
+        let (waiting, started) = (&Mutex::new(from.iter().chain(before)), Instant::now());
         let next = || waiting.lock().next();
         let work_through = |permit| async move {
             let (_permit, mut replies) = (permit, vec![]);

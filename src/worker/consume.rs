@@ -151,17 +151,17 @@ impl Worker {
     async fn handle(&self, source: &Source, Delivery { letter, receipt, weight }: Delivery) {
         let message = event::parse(&letter.body, &self.engine.policy.cluster);
         let kind = message.kind();
-        let dispatch = async {
+        let act = async {
             let tasks = match message {
                 Message::Task(task) => vec![task.capped(self.engine.clock.now(), self.longest_chain)],
                 Message::News(hints) if self.engine.cache.is_current() => self.ours(hints),
                 // Until it is, we cannot tell whose instance this is about. The body is smaller than its hints.
                 Message::News(hints) => {
                     drop(hints);
-                    let Some(hints) = self.news_once_current(&letter).await else { return Fate::Returned };
+                    let Some(hints) = self.news_once_current(&letter).await else { return Ok(Fate::Returned) };
                     self.ours(hints)
                 }
-                Message::Lifecycle | Message::Other => return Fate::Ignored,
+                Message::Lifecycle | Message::Other => return Ok(Fate::Ignored),
                 Message::Newer(version) => return self.put_back(source, letter, version).await,
                 Message::Foreign(cluster) => {
                     let why =
@@ -172,9 +172,12 @@ impl Worker {
             };
             // A pass may take minutes, and has no use for the body.
             drop((letter, weight));
-            match self.work_on(tasks).await {
+            self.work_on(tasks).await
+        };
+        let dispatch = async {
+            match act.await {
                 Ok(fate) => fate,
-                Err(fault) => leave_for_redrive("work", &fault).await,
+                Err(fault) => leave_for_redrive(&fault).await,
             }
         };
         let keep_hidden = async {
@@ -234,39 +237,37 @@ impl Worker {
         }
     }
 
-    async fn put_back(&self, source: &Source, letter: Letter, version: u64) -> Fate {
+    async fn put_back(&self, source: &Source, letter: Letter, version: u64) -> Result<Fate, Fault> {
         if letter.put_backs >= MAX_PUT_BACKS {
             let why = format!("format version {version} needs a newer release, and none took it");
             return self.bury(source, letter.body, why).await;
         }
         let again = Letter { put_backs: letter.put_backs + 1, ..letter };
         match self.send_on(&*self.work, &again, PUT_BACK_DELAY).await {
-            Ok(()) => Fate::PutBack,
-            Err(fault) => self.bury(source, again.body, fault.message).await,
+            Err(fault) if fault.class == Class::Permanent => self.bury(source, again.body, fault.message).await,
+            sent => sent.map(|()| Fate::PutBack),
         }
     }
 
-    async fn bury(&self, source: &Source, body: Vec<u8>, reason: String) -> Fate {
+    async fn bury(&self, source: &Source, body: Vec<u8>, reason: String) -> Result<Fate, Fault> {
         let Some(dead_letters) = &source.dead_letters else {
             error!(
                 reason,
                 body = printable(&String::from_utf8_lossy(&body)),
                 "dropped a bad message, since there is no dead-letter queue"
             );
-            return Fate::Dropped;
+            return Ok(Fate::Dropped);
         };
         error!(reason, "dead-lettering a bad message");
-        match self.send_on(&**dead_letters, &Letter { body, reason: Some(reason), put_backs: 0 }, Duration::ZERO).await
-        {
-            Ok(()) => Fate::DeadLettered,
-            Err(fault) => leave_for_redrive("dead-letter", &fault).await,
-        }
+        let letter = Letter { body, reason: Some(reason), put_backs: 0 };
+        self.send_on(&**dead_letters, &letter, Duration::ZERO).await.map(|()| Fate::DeadLettered)
     }
 
-    /// For a body from outside, which a send copies several times.
+    /// For a body from outside, which a send copies several times. It does not wait out an outage, since the bodies
+    /// that it holds keep others from being received.
     async fn send_on(&self, queue: &dyn Queue, letter: &Letter, delay: Duration) -> Result<(), Fault> {
         let _turn = if letter.body.len() > LARGE { self.large_sends.acquire().await.ok() } else { None };
-        send_patiently(queue, letter, delay).await
+        queue.send(letter.clone(), delay).await
     }
 
     async fn send(&self, task: &Task, delay: Duration) -> Result<(), Fault> {
@@ -371,8 +372,8 @@ impl Worker {
     }
 }
 
-async fn leave_for_redrive(queue: &str, fault: &Fault) -> Fate {
-    error!(queue, %fault, "a queue refused what we sent, so the message stays for its own queue's redrive");
+async fn leave_for_redrive(fault: &Fault) -> Fate {
+    error!(%fault, "a queue refused what we sent, so the message stays for its own queue's redrive");
     sleep(VISIBILITY).await;
     Fate::Returned
 }

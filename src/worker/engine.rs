@@ -94,8 +94,13 @@ impl Engine {
 
     pub async fn pass(&self, mut facts: Facts) -> Pass {
         facts.failure = self.catch_up(&mut facts).await.err();
-        let (mut step, mut stale_rounds) = (Step::Inspect, 0);
-        for _ in 0..MAX_ROUNDS {
+        let (mut step, mut rounds, mut stale_rounds, mut pods_asked) = (Step::Inspect, 0, 0, 0);
+        while rounds < MAX_ROUNDS {
+            // An operator's deadline needs an answer about every pod within one pass, however slow each is.
+            if facts.order.is_some_and(|order| order.overrides_admission) && facts.evictions.len() > pods_asked {
+                (rounds, stale_rounds, pods_asked) = (0, 0, facts.evictions.len());
+            }
+            rounds += 1;
             let decision = self.consider(&mut facts).await;
             step = decision.step;
             let fault = match self.act(&decision.actions, &mut facts).await {

@@ -7,7 +7,7 @@ use crate::{
 use parking_lot::Mutex;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use tokio::{
-    sync::{OwnedMutexGuard, Semaphore, SemaphorePermit},
+    sync::{Notify, Semaphore, SemaphorePermit},
     time::Instant,
 };
 
@@ -30,7 +30,8 @@ pub struct Lanes {
 
 #[derive(Default)]
 struct Subject {
-    turn: Arc<tokio::sync::Mutex<()>>,
+    is_running: bool,
+    ended: Arc<Notify>,
     waiting: Vec<Task>,
 }
 
@@ -46,8 +47,7 @@ pub struct Turn<'a> {
     lanes: &'a Lanes,
     key: String,
     waiting: Option<Task>,
-    lock: Option<Arc<tokio::sync::Mutex<()>>>,
-    guard: Option<OwnedMutexGuard<()>>,
+    is_running: bool,
     slots: Vec<SemaphorePermit<'a>>,
     _held: Option<SemaphorePermit<'a>>,
 }
@@ -76,20 +76,9 @@ impl Lanes {
             for (_, lane) in lanes.into_iter().filter(|(applies, _)| *applies) {
                 turn.slots.extend(lane.acquire().await);
             }
-            let Some(lock) = turn.lock.clone() else { break };
-            turn.guard = lock.clone().try_lock_owned().ok();
-            if turn.guard.is_some() {
-                break;
-            }
+            let Some(ended) = turn.start_unless_running() else { break };
             turn.slots.clear();
-            let free = lock.lock_owned().await;
-            // Those behind it would otherwise take turns at a lock that none of them keeps.
-            if let Some(slots) =
-                lanes.into_iter().filter(|(applies, _)| *applies).map(|(_, lane)| lane.try_acquire().ok()).collect()
-            {
-                (turn.slots, turn.guard) = (slots, Some(free));
-                break;
-            }
+            ended.await;
         }
         turn.stop_waiting();
         Ok(turn)
@@ -108,9 +97,7 @@ impl Lanes {
         let held = task.repeat.then(|| self.held_repeats.try_acquire().map_err(|_| self.defer())).transpose()?;
         let subject = subjects.entry(key.clone()).or_default();
         subject.waiting.push(task.clone());
-        // Objects that the cache does not know have nothing to share a lock over.
-        let lock = (!key.is_empty()).then(|| subject.turn.clone());
-        Ok(Turn { lanes: self, key, waiting: Some(task.clone()), lock, guard: None, slots: vec![], _held: held })
+        Ok(Turn { lanes: self, key, waiting: Some(task.clone()), is_running: false, slots: vec![], _held: held })
     }
 
     fn defer(&self) -> Refusal {
@@ -123,6 +110,16 @@ impl Lanes {
 impl Turn<'_> {
     pub async fn run<T>(mut self, pass: impl Future<Output = T>) -> T {
         step_aside_when_slow(std::mem::take(&mut self.slots), SLOW_PASS, &self.lanes.aside, pass).await
+    }
+
+    /// Otherwise gives the end of the running pass. A fair lock would not do: three messages can hand it and one
+    /// slot round for ever, with none holding both.
+    fn start_unless_running(&mut self) -> Option<impl Future<Output = ()> + use<>> {
+        let mut subjects = self.lanes.subjects.lock();
+        // Objects that the cache does not know have nothing to take turns over.
+        let subject = subjects.get_mut(&self.key).filter(|_| !self.key.is_empty())?;
+        self.is_running = !std::mem::replace(&mut subject.is_running, true);
+        (!self.is_running).then(|| subject.ended.clone().notified_owned())
     }
 
     fn stop_waiting(&mut self) {
@@ -138,12 +135,39 @@ impl Drop for Turn<'_> {
     fn drop(&mut self) {
         self.stop_waiting();
         let mut subjects = self.lanes.subjects.lock();
-        (self.guard, self.lock) = (None, None);
-        if subjects
-            .get(&self.key)
-            .is_some_and(|subject| subject.waiting.is_empty() && Arc::strong_count(&subject.turn) == 1)
-        {
+        let Some(subject) = subjects.get_mut(&self.key) else { return };
+        if self.is_running {
+            subject.is_running = false;
+            subject.ended.notify_waiters();
+        }
+        if subject.waiting.is_empty() && !subject.is_running {
             subjects.remove(&self.key);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::termination::{Hint, Karpenter};
+    use jiff::Timestamp;
+    use tokio::{task::JoinSet, time::timeout};
+
+    #[tokio::test]
+    async fn messages_about_two_instances_all_get_their_turn_at_few_slots() {
+        for seed in 0..200 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (lanes, mut passes) = (Arc::new(Lanes::new(random.usize(1..5))), JoinSet::new());
+            for nth in 0..12 {
+                let instance = format!("i-0000000{}", random.u8(..2)).parse().unwrap();
+                let task =
+                    Task::until(Hint::Orphan { instance }, Timestamp::UNIX_EPOCH, Timestamp::from_second(nth).unwrap());
+                let (lanes, facts) = (lanes.clone(), Facts::new(task, Karpenter::Unread));
+                passes
+                    .spawn(async move { lanes.enter(&facts).await.ok().unwrap().run(tokio::task::yield_now()).await });
+            }
+            assert!(timeout(secs(20), passes.join_all()).await.is_ok(), "seed {seed}");
+            assert!(lanes.subjects.lock().is_empty());
         }
     }
 }

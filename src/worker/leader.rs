@@ -54,7 +54,7 @@ impl Leader {
         let Some(mut election) = election else {
             let lead = async {
                 self.duties.publisher.engine.cache.until_current().await;
-                self.duties.lead(&mut self.bridge, Duration::MAX).await
+                tokio::join!(self.duties.lead(), self.bridge.lead(Duration::MAX))
             };
             stop.run_until_cancelled(lead).await;
             return;
@@ -75,17 +75,39 @@ impl Leader {
             };
             tokio::select! {
                 biased;
-                () = election.hold(duties.trouble_while_leading()) => warn!("no longer leading the bridge"),
-                () = duties.lead(&mut self.bridge, gap) => return,
+                () = duties.serve(election) => {}
+                () = self.bridge.lead(gap) => return,
             }
-            // The next leader exports these, and a sum over replicas must not count them twice.
-            [&METRICS.leader, &METRICS.orphans, &METRICS.oldest_orphan].iter().for_each(|gauge| gauge.set(0));
-            duties.gauged.iter().for_each(|(label, _)| METRICS.depth.with_label_values(&[label]).set(0));
         }
     }
 }
 
 impl Duties {
+    /// Returns once the bridge may stop. That is not while its sends fail, even if the Lease has gone: what it holds
+    /// would be lost, and it would take the Lease back as soon as it had forgotten its trouble.
+    async fn serve(&self, election: &mut Election) {
+        loop {
+            tokio::select! {
+                biased;
+                () = election.hold(self.trouble_while_leading()) => warn!("no longer leading the bridge"),
+                () = self.lead() => {}
+            }
+            // The next leader exports these, and a sum over replicas must not count them twice.
+            [&METRICS.leader, &METRICS.orphans, &METRICS.oldest_orphan].iter().for_each(|gauge| gauge.set(0));
+            self.gauged.iter().for_each(|(label, _)| METRICS.depth.with_label_values(&[label]).set(0));
+            let until_sends_work = async {
+                while self.publisher.is_failing() {
+                    sleep(secs(1)).await;
+                }
+            };
+            tokio::select! {
+                biased;
+                () = until_sends_work => return,
+                _ = election.win(|| self.recent_trouble()) => {}
+            }
+        }
+    }
+
     /// It outlasts the term in which it showed, so that the Lease does not come straight back.
     fn recent_trouble(&self) -> Option<Trouble> {
         let queue = self.publisher.is_failing().then_some(Trouble::Queue);
@@ -111,12 +133,12 @@ impl Duties {
         }
     }
 
-    async fn lead(&self, bridge: &mut Bridge, gap: Duration) {
+    /// The duties beside the bridge. Never returns.
+    async fn lead(&self) {
         info!("leading the bridge");
-        METRICS.leader.set(1);
+        METRICS.leader.set((!self.publisher.is_failing()).into());
         tokio::select! {
             biased;
-            () = bridge.lead(gap) => {}
             () = sweep_regularly(&self.publisher, self.sweep_interval, &self.sweep_failures) => {}
             () = self.export_depths(), if !self.gauged.is_empty() => {}
             () = self.follow_zonal_shifts(), if self.publisher.engine.policy.mode == Mode::Assist => {}

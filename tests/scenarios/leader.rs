@@ -64,6 +64,26 @@ async fn a_lone_leader_without_its_queue_shows_that_nobody_leads_and_counts_what
 }
 
 #[tokio::test]
+async fn an_outage_of_the_queue_that_all_replicas_share_leaves_the_lease_at_rest() {
+    let mut world = World::start().await;
+    world.use_sqs().await;
+    let proxy = Proxy::to(Moto::shared().await.port, Duration::ZERO).await;
+    world.env.insert("AWS_ENDPOINT_URL_SQS", proxy.url());
+    let (claim, first) = (world.claim("a", plain()).await, world.run("--mode own").await);
+    first.until_metric("leader", 1).await;
+    let second = world.run("--mode own").await;
+    proxy.set(Link::Refuse);
+    world.delete(&[&claim]).await;
+    second.until_logged("cannot lead properly").await;
+    for _ in 0..25 {
+        assert_eq!(first.metric("leader").await + second.metric("leader").await, 0.0);
+        tokio::time::sleep(secs(1)).await;
+    }
+    proxy.set(Link::Open);
+    world.until_released(&[&claim]).await;
+}
+
+#[tokio::test]
 async fn a_second_fleet_with_another_queue_and_the_same_lease_says_so_and_so_does_doctor() {
     let mut world = World::start().await;
     let (queue, _) = world.use_sqs().await;

@@ -36,7 +36,22 @@ async fn a_flood_of_the_largest_sqs_messages_stays_within_128_mib() {
 }
 
 #[tokio::test]
-async fn the_same_flood_on_rabbitmq_does_too() {
+async fn large_bad_messages_that_no_queue_takes_do_not_stop_the_receiving() {
+    let (mut world, sqs) = (World::start().await, FastSqs::start().await);
+    let (queue, dead) = SqsQueue::with_redrive(&sqs.url, 10).await;
+    world.env.insert("AWS_ENDPOINT_URL_SQS", sqs.url.clone());
+    let claim = world.claim("a", plain()).await;
+    let reaper = world.run(&format!("--mode own --queue {}", queue.name)).await;
+    sqs.delete_queue(&dead.name);
+    (0..10).for_each(|_| sqs.inject(&queue.name, "x".repeat(MIB)));
+    reaper.until_logged("dead-lettering a bad message").await;
+    world.delete(&[&claim]).await;
+    world.until_released(&[&claim]).await;
+    assert!(sqs.size(&queue.name) >= 10);
+}
+
+#[tokio::test]
+async fn a_flood_of_large_rabbitmq_messages_stays_within_128_mib() {
     let (world, rabbit, name) = (World::start().await, Rabbit::shared().await, queue_name());
     let reaper = world.run(&format!("--mode own --queue {}", rabbit.url(&name))).await;
     reaper.process.signal(libc::SIGSTOP);

@@ -70,6 +70,10 @@ async fn teardown_without_the_cluster_refuses_while_its_karpenter_has_claims_on_
     let karpenter = Karpenter::start(&world.cluster, &world.ec2, false).await;
     let first = world.node("first", plain()).await;
     world.cli(LINE).await.expect(1, &["nothing was changed", "its Karpenter is running", "--even-if-live"]);
+    world.cli(&format!("{LINE} --context mistyped")).await.expect(2, &["mistyped"]);
+    world.gateway.intercept(|_, _| Some(401));
+    world.cli(LINE).await.expect(1, &["nothing was changed", "401", "--even-if-live"]);
+    world.gateway.intercept(|_, _| None);
     assert!(world.ec2.calls("TerminateInstances").is_empty());
     world.cli("teardown --even-if-live").await.expect(2, &["--no-cluster"]);
     world.cli(&format!("{LINE} --even-if-live")).await.expect(0, &[]);

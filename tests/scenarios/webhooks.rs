@@ -32,6 +32,19 @@ async fn a_webhook_that_refuses_deletion_is_named_and_only_an_operators_deadline
 }
 
 #[tokio::test]
+async fn teardown_ends_an_orphan_with_more_hanging_deletions_than_go_at_once() {
+    let world = World::start().await;
+    let orphan = world.ec2.launch(plain());
+    world.cluster.create(NODES, objects::node("stray", &orphan)).await;
+    for index in 0..26 {
+        world.pinned_pod(&format!("hooked-{index}"), "stray").await;
+    }
+    world.deletion_webhook(Failure::HangsClosed).await;
+    world.cli("teardown --yes --deadline 1s").await.expect(0, &["pods that admission would not delete"]);
+    assert_eq!(world.ec2.state(&orphan), "terminated");
+}
+
+#[tokio::test]
 async fn an_eviction_outlasts_a_webhook_that_hangs_and_fails_open() {
     let world = World::start().await;
     let claim = world.node("a", plain()).await;

@@ -85,6 +85,10 @@ impl FastSqs {
         self.changed.notify_waiters();
     }
 
+    pub fn delete_queue(&self, queue: &str) {
+        self.state().queues.remove(queue);
+    }
+
     pub fn size(&self, queue: &str) -> usize {
         self.state().queues[queue].messages.len()
     }
