@@ -25,7 +25,13 @@ pub(super) fn decide(cx: Context, claim: &Claim) -> Decided {
     let instance = match presence(cx)? {
         Presence::Gone(ending) => return release(cx, claim, ending),
         Presence::Unsure(_) if !claim.meta.is_held() => return Ok(Decision::ignored("the claim is already released")),
-        Presence::Unsure(standing) => return settle(standing, conditions),
+        Presence::Unsure(standing) => {
+            // One that has lost its tags since a terminate without effect.
+            if conditions.terminated_by_us() && outlived_terminate(cx, claim) {
+                conditions.remove(Stage::InstanceTerminating);
+            }
+            return settle(standing, conditions);
+        }
         Presence::Ours(instance) => instance,
     };
 
@@ -102,6 +108,12 @@ pub(super) fn name_bad_deadline(claim: &Claim, mut standing: Standing) -> Standi
         *block = Block::new(block.reason, message);
     }
     standing
+}
+
+fn outlived_terminate(cx: Context, claim: &Claim) -> bool {
+    let effective = claim.conditions.reached(Stage::InstanceTerminating).map(|at| at.surely_plus(TAKES_EFFECT));
+    cx.facts.instance().is_some_and(|instance| instance.state.is_alive())
+        && cx.sighting().ok().zip(effective).is_some_and(|((_, asked_at), effective)| asked_at >= effective)
 }
 
 /// Karpenter has put the condition back, since we took over or since we removed it. Removing it again would be a fight.

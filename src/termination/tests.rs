@@ -405,3 +405,11 @@ fn a_claim_that_another_replica_released_is_recorded_again_but_counted_once() {
     assert_eq!(follow(Finisher::Reaper, Karpenter::Unseen, true), ["record"]);
     assert_eq!(follow(Finisher::Unknown, Karpenter::Unseen, false), ["record"]);
 }
+
+#[test]
+fn an_instance_that_outlives_a_terminate_and_loses_its_tags_is_no_longer_shown_as_terminating() {
+    let untagged = Sighting::Seen(Instance { owners: vec![], ..instance(State::Running) });
+    let facts = deleting(mins(2), untagged, |claim| claim.conditions.reach(Stage::InstanceTerminating, ago(mins(1))));
+    let removes = |action: &Action| matches!(action, Action::SetConditions(conditions) if conditions.get(Stage::InstanceTerminating).is_none());
+    assert!(decide(&facts, &policy(), NOW).unwrap().actions.iter().any(removes));
+}

@@ -108,7 +108,9 @@ fn odd_like(old: &Value) -> Vec<Value> {
 
 #[tokio::test]
 async fn no_value_that_the_api_server_accepts_makes_an_object_unreadable() {
-    let (world, mut random) = (World::start().await, fastrand::Rng::with_seed(3));
+    let (mut world, mut random) = (World::start().await, fastrand::Rng::with_seed(3));
+    // Some of these objects can never be patched, and so never cleared.
+    world.cluster.reusable = false;
     let (mut accepted, mut claims) = (0, vec![]);
     for index in 0..25 {
         let (name, instance) = (format!("odd-{index}"), world.ec2.launch(plain()));

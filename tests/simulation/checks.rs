@@ -7,7 +7,7 @@ use super::{
     world::{Party, World},
 };
 use crate::termination::{
-    Claim, FINALIZER, InstanceId, Meta, Mode, Node, Note, Pod, Stage, State, TimeExt, mins, secs,
+    Claim, FINALIZER, InstanceId, Meta, Mode, Node, Note, Pod, Reason, Stage, State, TimeExt, mins, secs,
 };
 use jiff::Timestamp;
 use std::time::Duration;
@@ -183,7 +183,11 @@ pub fn not_fooled(world: &World, calm_for: Duration) -> Result<(), String> {
     let limit = RESYNC + mins(3);
     let fooled = world.claims.values().find(|claim| {
         let alive = claim.instance().is_some_and(|id| world.machines[id].instance.state.is_alive());
+        // Karpenter goes by no tags, and its word on an instance that is not ours is left alone.
+        let is_karpenters = !claim.conditions.terminated_by_us()
+            && claim.conditions.block().is_some_and(|(block, _)| block.reason == Reason::NotOwned);
         alive
+            && !is_karpenters
             && claim
                 .conditions
                 .reached(Stage::InstanceTerminating)
