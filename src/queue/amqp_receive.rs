@@ -41,7 +41,12 @@ impl Subscription {
             let delivery = delivery?;
             let receipt = Box::new(Consumed { acker: delivery.acker.clone(), _unsettled: unsettled });
             let letter = letter(&delivery.properties, delivery.data);
-            Ok(Delivery { weight: Some(load.add(letter.body.len())), letter, receipt })
+            Ok(Delivery {
+                weight: Some(load.add(letter.body.len())),
+                letter,
+                receipt,
+                is_redelivery: delivery.redelivered,
+            })
         };
         if Arc::strong_count(&self.unsettled) > PREFETCH.into() {
             let replace = async {
@@ -114,8 +119,9 @@ impl Receipt for Consumed {
 pub async fn fetch(channel: &Channel, queue: &str) -> Result<Vec<Delivery>, Fault> {
     let Some(message) = channel.basic_get(queue.into(), Default::default()).await? else { return Ok(vec![]) };
     let letter = letter(&message.delivery.properties, message.delivery.data.clone());
+    let is_redelivery = message.delivery.redelivered;
     let receipt = Box::new(Fetched { channel: channel.clone(), queue: queue.into(), delivery: message.delivery });
-    Ok(vec![Delivery { letter, receipt, weight: None }])
+    Ok(vec![Delivery { letter, receipt, is_redelivery, weight: None }])
 }
 
 struct Fetched {

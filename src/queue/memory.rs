@@ -62,6 +62,7 @@ impl Queue for Memory {
                 let deliver = |letter: Letter| Delivery {
                     receipt: Box::new(Held(self.clone(), letter.clone())),
                     letter,
+                    is_redelivery: false,
                     weight: None,
                 };
                 return Ok(due.into_iter().map(deliver).collect());

@@ -50,6 +50,8 @@ impl From<Vec<u8>> for Letter {
 pub struct Delivery {
     pub letter: Letter,
     pub receipt: Box<dyn Receipt>,
+    /// Whether a broker has handed it out before, perhaps to someone who still holds it.
+    pub is_redelivery: bool,
     /// To be dropped with the body. Too much of it holds further receives back.
     pub weight: Option<load::Weight>,
 }

@@ -20,7 +20,8 @@ use aws_sdk_sqs::{
     error::{BuildError, ProvideErrorMetadata, SdkError},
     types::{
         BatchResultErrorEntry, ChangeMessageVisibilityBatchRequestEntry, DeleteMessageBatchRequestEntry, Message,
-        MessageAttributeValue, QueueAttributeName, SendMessageBatchRequestEntry,
+        MessageAttributeValue, MessageSystemAttributeName::ApproximateReceiveCount, QueueAttributeName,
+        SendMessageBatchRequestEntry,
     },
 };
 use std::{collections::HashMap, sync::Arc, time::Duration};
@@ -112,7 +113,9 @@ impl Sqs {
             put_backs: note(PUT_BACKS).and_then(|count| count.parse().ok()).unwrap_or(0),
             body: message.body.unwrap_or_default().into_bytes(),
         };
+        let receives = message.attributes.as_ref().and_then(|attributes| attributes.get(&ApproximateReceiveCount));
         Some(Delivery {
+            is_redelivery: receives.is_some_and(|count| count != "1"),
             weight: Some(self.load.add(letter.body.len())),
             letter,
             receipt: Box::new(Handle(self.settlers.clone(), message.receipt_handle?)),
@@ -154,6 +157,7 @@ impl Queue for Sqs {
             .max_number_of_messages(RECEIVE_LIMIT as i32)
             .wait_time_seconds(wait.as_secs() as i32)
             .visibility_timeout(VISIBILITY.as_secs() as i32)
+            .message_system_attribute_names(ApproximateReceiveCount)
             .message_attribute_names(REASON)
             .message_attribute_names(PUT_BACKS);
         let answer = request.send().await;

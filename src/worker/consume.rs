@@ -148,7 +148,7 @@ impl Worker {
         Some((permits, self.stop.abandon.run_until_cancelled(source.queue.receive(wait)).await?))
     }
 
-    async fn handle(&self, source: &Source, Delivery { letter, receipt, weight }: Delivery) {
+    async fn handle(&self, source: &Source, Delivery { letter, receipt, is_redelivery, weight }: Delivery) {
         let message = event::parse(&letter.body, &self.engine.policy.cluster);
         let kind = message.kind();
         let act = async {
@@ -172,7 +172,7 @@ impl Worker {
             };
             // A pass may take minutes, and has no use for the body.
             drop((letter, weight));
-            self.work_on(tasks).await
+            self.work_on(tasks, is_redelivery).await
         };
         let dispatch = async {
             match act.await {
@@ -226,9 +226,9 @@ impl Worker {
         hints.into_iter().map(|hint| Task::of_news(hint, self.engine.clock.now())).filter(is_ours).collect()
     }
 
-    async fn work_on(&self, tasks: Vec<Task>) -> Result<Fate, Fault> {
+    async fn work_on(&self, tasks: Vec<Task>, is_redelivery: bool) -> Result<Fate, Fault> {
         match <[Task; 1]>::try_from(tasks) {
-            Ok([task]) => self.run(task).await,
+            Ok([task]) => self.run(task, is_redelivery).await,
             Err(none) if none.is_empty() => Ok(Fate::NotOurs),
             Err(many) => {
                 let sends = stream::iter(many).map(|task| async move { self.send(&task, Duration::ZERO).await });
@@ -299,7 +299,7 @@ impl Worker {
         Ok(())
     }
 
-    async fn run(&self, task: Task) -> Result<Fate, Fault> {
+    async fn run(&self, task: Task, is_redelivery: bool) -> Result<Fate, Fault> {
         let facts = self.engine.locate(task);
         let claim = match (&facts.claim, &facts.task.hint) {
             (Some(claim), _) => claim.meta.name.clone(),
@@ -309,11 +309,11 @@ impl Worker {
         };
         // At the level of errors, so that no log level drops these fields.
         let span = error_span!("pass", claim, instance = facts.instance_id().map_or("", |id| id.as_str()));
-        Box::pin(self.run_in_turn(facts).instrument(span)).await
+        Box::pin(self.run_in_turn(facts, is_redelivery).instrument(span)).await
     }
 
-    async fn run_in_turn(&self, facts: Facts) -> Result<Fate, Fault> {
-        let turn = match self.stop.drain.run_until_cancelled(self.lanes.enter(&facts)).await {
+    async fn run_in_turn(&self, facts: Facts, is_redelivery: bool) -> Result<Fate, Fault> {
+        let turn = match self.stop.drain.run_until_cancelled(self.lanes.enter(&facts, is_redelivery)).await {
             Some(Ok(turn)) => turn,
             Some(Err(Refusal::Merged)) => return Ok(Fate::Merged),
             Some(Err(Refusal::Deferred(delay))) => {

@@ -65,9 +65,9 @@ impl Lanes {
         }
     }
 
-    pub async fn enter(&self, facts: &Facts) -> Result<Turn<'_>, Refusal> {
+    pub async fn enter(&self, facts: &Facts, is_redelivery: bool) -> Result<Turn<'_>, Refusal> {
         let task = &facts.task;
-        let mut turn = self.join(facts)?;
+        let mut turn = self.join(facts, is_redelivery)?;
         let lanes =
             [(task.repeat, &self.repeats), (task.repeat || !task.hint.is_event(), &self.not_events), (true, &self.all)];
         // Neither is held while waiting for the other. An event could otherwise wait for its claim behind a repeat
@@ -84,14 +84,16 @@ impl Lanes {
         Ok(turn)
     }
 
-    fn join(&self, facts: &Facts) -> Result<Turn<'_>, Refusal> {
+    fn join(&self, facts: &Facts, is_redelivery: bool) -> Result<Turn<'_>, Refusal> {
         let task = &facts.task;
         let key = match (facts.instance_id(), &facts.claim) {
             (Some(id), _) => id.to_string(),
             (None, claim) => claim.as_ref().map(|claim| claim.meta.uid.to_string()).unwrap_or_default(),
         };
         let mut subjects = self.subjects.lock();
-        if subjects.get(&key).is_some_and(|subject| subject.waiting.iter().any(|waiting| waiting.covers(task))) {
+        // What waits may be this very message, which a merge would delete.
+        let covers = |waiting: &Task| !is_redelivery && waiting.covers(task);
+        if subjects.get(&key).is_some_and(|subject| subject.waiting.iter().any(covers)) {
             return Err(Refusal::Merged);
         }
         let held = task.repeat.then(|| self.held_repeats.try_acquire().map_err(|_| self.defer())).transpose()?;
@@ -153,18 +155,32 @@ mod tests {
     use jiff::Timestamp;
     use tokio::{task::JoinSet, time::timeout};
 
+    fn orphan(instance: &str, expires: i64) -> Facts {
+        let hint = Hint::Orphan { instance: instance.parse().unwrap() };
+        Facts::new(
+            Task::until(hint, Timestamp::UNIX_EPOCH, Timestamp::from_second(expires).unwrap()),
+            Karpenter::Unread,
+        )
+    }
+
+    #[test]
+    fn a_message_that_is_delivered_again_while_it_waits_is_not_merged_into_itself() {
+        let (lanes, facts) = (Lanes::new(1), orphan("i-00000001", 0));
+        let _waiting = lanes.join(&facts, false);
+        assert!(matches!(lanes.join(&facts, false), Err(Refusal::Merged)));
+        assert!(lanes.join(&facts, true).is_ok());
+    }
+
     #[tokio::test]
     async fn messages_about_two_instances_all_get_their_turn_at_few_slots() {
         for seed in 0..200 {
             let mut random = fastrand::Rng::with_seed(seed);
             let (lanes, mut passes) = (Arc::new(Lanes::new(random.usize(1..5))), JoinSet::new());
             for nth in 0..12 {
-                let instance = format!("i-0000000{}", random.u8(..2)).parse().unwrap();
-                let task =
-                    Task::until(Hint::Orphan { instance }, Timestamp::UNIX_EPOCH, Timestamp::from_second(nth).unwrap());
-                let (lanes, facts) = (lanes.clone(), Facts::new(task, Karpenter::Unread));
-                passes
-                    .spawn(async move { lanes.enter(&facts).await.ok().unwrap().run(tokio::task::yield_now()).await });
+                let (lanes, facts) = (lanes.clone(), orphan(&format!("i-0000000{}", random.u8(..2)), nth));
+                passes.spawn(async move {
+                    lanes.enter(&facts, false).await.ok().unwrap().run(tokio::task::yield_now()).await
+                });
             }
             assert!(timeout(secs(20), passes.join_all()).await.is_ok(), "seed {seed}");
             assert!(lanes.subjects.lock().is_empty());

@@ -92,6 +92,17 @@ async fn the_fast_sqs_endpoint_conforms() {
 }
 
 #[tokio::test]
+async fn sqs_tells_a_redelivery_from_a_first_delivery() {
+    let queue = sqs_at(&Moto::shared().await.url).await;
+    queue.send(letter("twice"), Duration::ZERO).await.unwrap();
+    for is_redelivery in [false, true] {
+        let delivery = receive(&queue, 1).await.remove(0);
+        assert_eq!(delivery.is_redelivery, is_redelivery);
+        delivery.receipt.release().await.unwrap();
+    }
+}
+
+#[tokio::test]
 async fn rabbitmq_conforms() {
     conforms(&amqp(&queue_name()).await).await;
 }
@@ -153,8 +164,10 @@ async fn rabbitmq_dead_letters_a_message_that_is_delivered_too_often() {
     let (name, rabbit) = (queue_name(), Rabbit::shared().await);
     let queue = amqp(&name).await;
     queue.send(letter("poison"), Duration::ZERO).await.unwrap();
-    for _ in 0..21 {
-        receive(&queue, 1).await[0].receipt.release().await.unwrap();
+    for nth in 0..21 {
+        let delivery = receive(&queue, 1).await.remove(0);
+        assert_eq!(delivery.is_redelivery, nth > 0);
+        delivery.receipt.release().await.unwrap();
     }
     until("it is a dead letter", async || rabbit.take(&format!("{name}.dead")).await == [b"poison"]).await;
 }

@@ -18,6 +18,7 @@ use tokio::time::{Instant, timeout_at};
 pub struct Message {
     body: Vec<u8>,
     visible: Instant,
+    delivered: bool,
     /// Kept only so that the loss is not blamed on a worker.
     pub lost: bool,
     /// The claim whose chain it is a link of, and that chain's expiry.
@@ -42,8 +43,10 @@ impl World {
             let visible =
                 Instant::now() + delay + if chance(self.faults.message_late) { up_to(60) } else { Duration::ZERO };
             let (id, lost) = (self.next_serial(), chance(self.faults.message_lost));
-            self.messages
-                .insert(id, Message { body: body.clone(), visible, lost, chain: chain.clone(), must_continue });
+            self.messages.insert(
+                id,
+                Message { body: body.clone(), visible, delivered: false, lost, chain: chain.clone(), must_continue },
+            );
         }
         self.message_ready.notify_waiters();
     }
@@ -92,6 +95,7 @@ impl Queue for Line {
                 Delivery {
                     letter: message.body.clone().into(),
                     receipt: Box::new(Handle(self.clone(), *id)),
+                    is_redelivery: std::mem::replace(&mut message.delivered, true),
                     weight: None,
                 }
             };
