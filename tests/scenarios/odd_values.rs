@@ -42,7 +42,8 @@ async fn a_claim_from_before_karpenter_1_has_no_group_and_is_finished_like_any_o
         world.cluster.call("POST", &format!("{CLAIMS}?dryRun=All"), &probe).await.0 == 201
     })
     .await;
-    let claim = world.node_with("old", plain(), old, json!({})).await;
+    let claim = world.claim_with("old", plain(), old).await;
+    assert_eq!(world.read(&claim).await["spec"]["nodeClassRef"].get("group"), None);
     world.cluster.patch(&path, json!({"spec": {"versions": strict}})).await;
 
     world.cli("teardown --yes").await.expect(0, &[]);
