@@ -6,9 +6,11 @@ mod sdk;
 mod sight;
 mod suspects;
 mod terminate;
+mod wave;
 
 pub use sdk::{Sdk, caller_account, load_config};
-pub use terminate::Guard;
+pub use terminate::{Guard, Target};
+pub use wave::Departure;
 
 use crate::{
     batch::{Batcher, Shape, waited_too_long},
@@ -110,20 +112,21 @@ impl Cloud {
     }
 
     /// A refused call ends no instance, so each is paid for once however many calls carry it.
-    pub async fn terminate(&self, id: &InstanceId, attempt: Attempt, guard: &mut dyn Guard) -> Result<(), Fault> {
+    pub async fn terminate(&self, target: &Target, guard: &mut dyn Guard) -> Result<(), Fault> {
+        let attempt = target.attempt;
         let tokens = &self.limited.terminate_instances;
         match attempt {
             Attempt::First => in_time(tokens.take()).await?,
             Attempt::AfterNoEffect | Attempt::AfterRefusal => in_time(tokens.take_spare()).await?,
         }
         if let Some(skipping) = self.skipping.as_ref().filter(|_| attempt != Attempt::AfterRefusal) {
-            match skipping.terminate(id, attempt, guard).await {
+            match skipping.terminate(target, guard).await {
                 // Types that cannot skip refuse with the code of termination protection. A plain call tells which it is.
                 Err(Fault { class: Class::Protected(_), .. }) => {}
                 result => return result,
             }
         }
-        self.plain.terminate(id, attempt, guard).await
+        self.plain.terminate(target, guard).await
     }
 
     pub async fn protection(&self, id: &InstanceId) -> Result<Option<Protection>, Fault> {

@@ -1,6 +1,11 @@
 //! Batches TerminateInstances. An id goes into a call only while its caller waits and its evidence is fresh.
 
-use super::{distinct, limited::Limited, suspects::Suspects};
+use super::{
+    distinct,
+    limited::Limited,
+    suspects::Suspects,
+    wave::{Departure, InWave},
+};
 use crate::{
     batch::{Batcher, Call, Caller, Shape, waited_too_long},
     termination::{Attempt, Class, Fault, InstanceId, Protection, mins, secs},
@@ -34,14 +39,28 @@ pub trait Guard: Send {
     async fn recheck(&mut self) -> bool;
 }
 
+/// An instance to terminate, with what decides whose call it shares.
+pub struct Target {
+    pub id: InstanceId,
+    pub attempt: Attempt,
+    pub departure: Departure,
+}
+
 /// What the caller and the call that carries its id share.
 struct Request {
     id: InstanceId,
+    departure: Departure,
     send_by: Mutex<Instant>,
     recheck: Notify,
 }
 
 type Waiting = (Arc<Request>, Caller<()>);
+
+impl InWave for Waiting {
+    fn departure(&self) -> &Departure {
+        &self.0.departure
+    }
+}
 
 /// Makes the calls that have one value of `SkipOsShutdown`.
 pub struct Terminator {
@@ -73,12 +92,18 @@ impl Terminator {
     }
 
     /// Answers `Fault::stale` where the guard withdraws.
-    pub async fn terminate(&self, id: &InstanceId, attempt: Attempt, guard: &mut dyn Guard) -> Result<(), Fault> {
+    pub async fn terminate(&self, target: &Target, guard: &mut dyn Guard) -> Result<(), Fault> {
+        let (id, attempt) = (&target.id, target.attempt);
         let is_nearly_stale = guard.send_by() < Instant::now() + NEARLY_STALE;
         if is_nearly_stale && attempt != Attempt::AfterRefusal && !guard.recheck().await {
             return Err(Fault::stale());
         }
-        let request = Arc::new(Request { id: id.clone(), send_by: guard.send_by().into(), recheck: Notify::new() });
+        let request = Arc::new(Request {
+            id: id.clone(),
+            departure: target.departure.clone(),
+            send_by: guard.send_by().into(),
+            recheck: Notify::new(),
+        });
         let until_withdrawn = async {
             loop {
                 request.recheck.notified().await;
@@ -99,11 +124,15 @@ impl Terminator {
     }
 
     async fn submit(&self, request: Arc<Request>, attempt: Attempt) -> Result<(), Fault> {
-        if attempt != Attempt::AfterRefusal {
-            return self.batches.submit_unhurried(request).await;
-        }
         let (caller, answer) = Caller::new();
-        self.sender.suspects.lock().add_repeat((request, caller));
+        let waiting = (request, caller);
+        if attempt == Attempt::AfterRefusal {
+            self.sender.suspects.lock().add_repeat(waiting);
+        } else if self.sender.suspects.lock().suspects_wave_of(&waiting) {
+            self.sender.suspects.lock().add_latecomer(waiting);
+        } else {
+            return self.batches.submit_unhurried(waiting.0).await;
+        }
         self.sender.has_suspects.notify_one();
         answer.await
     }

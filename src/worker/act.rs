@@ -2,7 +2,7 @@
 
 use super::Engine;
 use crate::{
-    cloud::Guard,
+    cloud::{Departure, Guard, Target},
     cluster::writer::Writer,
     telemetry::METRICS,
     termination::{
@@ -72,7 +72,12 @@ impl Engine {
         let (Some(id), Some(send_by)) = (facts.instance().map(|instance| instance.id.clone()), send_by) else {
             return Err(Fault::stale());
         };
-        let result = self.cloud.terminate(&id, attempt, &mut Reasons { engine: self, facts, id: &id, send_by }).await;
+        let departure = Departure {
+            nodepool: facts.instance().and_then(|instance| instance.nodepool.clone()),
+            began: facts.claim.as_ref().and_then(|claim| claim.meta.deleted).unwrap_or(facts.task.since),
+        };
+        let target = Target { id: id.clone(), attempt, departure };
+        let result = self.cloud.terminate(&target, &mut Reasons { engine: self, facts, id: &id, send_by }).await;
         match &result {
             Ok(()) => _ = facts.task.memory.terminated_at.get_or_insert(self.clock.now()),
             Err(fault) if fault.class == Class::Stale => return Err(fault.clone()),

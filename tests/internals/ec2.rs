@@ -1,7 +1,7 @@
 //! The EC2 client, through the real SDK.
 
 use crate::{
-    cloud::{Cloud, Ec2 as _, Guard, Sdk, Urgency},
+    cloud::{Cloud, Ec2 as _, Guard, Sdk, Target, Urgency},
     support::{
         aws::{Moto, config},
         ec2::{Ec2, Machine},
@@ -11,7 +11,11 @@ use crate::{
 use aws_sdk_ec2::types::{AttributeBooleanValue, ResourceType, Tag, TagSpecification};
 use futures::future::join_all;
 use std::sync::Arc;
-use tokio::time::Instant;
+use tokio::{
+    io::AsyncReadExt,
+    net::{TcpSocket, TcpStream},
+    time::{Instant, sleep, timeout},
+};
 
 /// Reasons that last 4 s, and hold again when they are checked unless they are `withdrawn`.
 struct Reasons {
@@ -31,8 +35,12 @@ impl Guard for Reasons {
     }
 }
 
+fn first(id: &InstanceId) -> Target {
+    Target { id: id.clone(), attempt: Attempt::First, departure: Default::default() }
+}
+
 async fn terminate(cloud: &Cloud, id: &InstanceId) -> Result<(), Fault> {
-    cloud.terminate(id, Attempt::First, &mut Reasons { send_by: Instant::now() + secs(4), withdrawn: false }).await
+    cloud.terminate(&first(id), &mut Reasons { send_by: Instant::now() + secs(4), withdrawn: false }).await
 }
 
 async fn sight(cloud: &Cloud, id: &InstanceId) -> Result<Sighting, Fault> {
@@ -158,8 +166,8 @@ async fn nothing_is_sent_for_a_caller_that_has_gone_or_withdrawn_or_after_its_ti
     }
     let mut withdrawn = Reasons { send_by: Instant::now() + secs(4), withdrawn: true };
     let (gone, withdrawn, kept) = tokio::join!(
-        tokio::time::timeout(secs(1), terminate(&cloud, &ids[1])),
-        cloud.terminate(&ids[2], Attempt::First, &mut withdrawn),
+        timeout(secs(1), terminate(&cloud, &ids[1])),
+        async { cloud.terminate(&first(&ids[2]), &mut withdrawn).await },
         terminate(&cloud, &ids[3]),
     );
     assert_eq!((gone.is_err(), withdrawn, kept), (true, Err(Fault::stale()), Ok(())));
@@ -169,6 +177,33 @@ async fn nothing_is_sent_for_a_caller_that_has_gone_or_withdrawn_or_after_its_ti
     );
     let sent = [1, 2, 3, 4].map(|index| ec2.terminates_of(ids[index].as_str()).len());
     assert_eq!(sent, [0, 0, 1, 0]);
+}
+
+#[tokio::test]
+async fn a_terminate_whose_connection_comes_too_late_is_not_sent() {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let listener = socket.listen(1).unwrap();
+    let address = listener.local_addr().unwrap();
+    let sdk = Sdk::new(&config(&format!("http://{address}")).await);
+    // With its backlog full, the kernel drops a SYN, which is sent again after 1 s and 3 s.
+    let mut backlog = 0;
+    while timeout(secs(1) / 2, TcpStream::connect(address)).await.is_ok() {
+        backlog += 1;
+    }
+    let (ids, send_by) = (["i-0123456789abcdef0".parse().unwrap()], Instant::now() + secs(3) / 2);
+    let serve = async {
+        sleep(secs(2)).await;
+        let mut received = vec![];
+        for _ in 0..=backlog {
+            let Ok(accepted) = timeout(secs(10), listener.accept()).await else { break };
+            let _ = timeout(secs(5), accepted.unwrap().0.read_to_end(&mut received)).await;
+        }
+        String::from_utf8(received).unwrap()
+    };
+    let (result, received) = tokio::join!(sdk.terminate(&ids, false, send_by), serve);
+    assert!(!received.contains(ids[0].as_str()), "{received}");
+    assert_eq!(result, Err(Fault::stale()));
 }
 
 #[tokio::test]

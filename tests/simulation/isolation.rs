@@ -5,7 +5,7 @@ use super::{
     line::{Plight, Service},
     replica,
     scenario::{launch, move_to_zone},
-    world::{Shared, World},
+    world::{Machine, Shared, World},
 };
 use crate::termination::{InstanceId, Protection, Reason, TimeExt, mins, secs};
 use jiff::Timestamp;
@@ -108,6 +108,62 @@ fn two_hundred_claims_in_trouble_hold_up_no_other_and_are_named_within_a_minute(
 fn two_hundred_denied_claims_are_named_within_a_minute_of_what_the_bucket_allows() {
     let took = beside_trouble(Reason::Unauthorized, |world, id| world.machines.get_mut(id).unwrap().denied = true);
     assert!(took <= secs(180 + 60), "{took:?}");
+}
+
+/// How a well claim differs from the 200 whose drains end along with its own.
+#[derive(Clone, Copy, Debug)]
+enum Unrelated {
+    DeletedLater,
+    OfAnotherNodePool,
+}
+
+fn among_refused(seed: u64, unrelated: Unrelated, afflict: fn(&mut Machine)) {
+    in_virtual_time(seed, async {
+        let shared = quiet_world();
+        let [alone, well] = ["alone", "well"].map(|name| plain(&mut shared.lock(), name, true));
+        let troubled: Vec<_> =
+            (0..TROUBLED).map(|index| plain(&mut shared.lock(), &format!("ill-{index}"), true)).collect();
+        tokio::spawn(replica::run(shared.clone(), Plight::default()));
+        sleep(secs(10)).await;
+        let usual = drain_takes(&shared, &alone).await;
+        sleep(mins(1)).await;
+
+        let earlier = match unrelated {
+            Unrelated::DeletedLater => secs(10),
+            Unrelated::OfAnotherNodePool => {
+                shared.lock().machines.get_mut(&well).unwrap().instance.nodepool = Some("other".into());
+                secs(0)
+            }
+        };
+        // Odd seeds spread the 200 over four seconds, with the well one in the middle.
+        let pause = Duration::from_millis(20) * (seed % 2) as u32;
+        let delete_all = async |ids: &[InstanceId]| {
+            for id in ids {
+                {
+                    let world = &mut *shared.lock();
+                    afflict(world.machines.get_mut(id).unwrap());
+                    let mut claim = world.claim_of(id).unwrap().clone();
+                    claim.meta.deleted = Some(world.now().minus(earlier).whole());
+                    world.put_claim(claim);
+                }
+                sleep(pause).await;
+            }
+        };
+        let (before, after) = troubled.split_at(TROUBLED / 2);
+        delete_all(before).await;
+        let (took, ()) = futures::future::join(drain_takes(&shared, &well), delete_all(after)).await;
+        assert!(took <= usual + secs(3), "seed {seed}, {unrelated:?}: it took {took:?}, and alone {usual:?}");
+    });
+}
+
+#[test]
+fn a_well_claim_whose_drain_ends_along_with_200_refused_ones_is_on_time() {
+    for seed in 0..4 {
+        for unrelated in [Unrelated::DeletedLater, Unrelated::OfAnotherNodePool] {
+            among_refused(seed, unrelated, |machine| machine.protection = Some(Protection::Termination));
+            among_refused(seed, unrelated, |machine| machine.denied = true);
+        }
+    }
 }
 
 #[test]
