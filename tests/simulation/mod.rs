@@ -71,22 +71,28 @@ fn seeds() -> Range<u64> {
 #[test]
 fn every_seed_keeps_the_promises_and_converges() {
     let (seeds, started) = (seeds(), std::time::Instant::now());
+    let prints_digests = std::env::var_os("DIGESTS").is_some();
     let (next, failures) = (AtomicU64::new(seeds.start), parking_lot::Mutex::new(vec![]));
+    let work_through_seeds = || {
+        loop {
+            let seed = next.fetch_add(1, Relaxed);
+            if seed >= seeds.end || failures.lock().len() >= 5 {
+                return;
+            }
+            let run = || simulate(seed, prints_digests.then(DefaultHasher::new));
+            match std::panic::catch_unwind(run).unwrap_or(Err("a panic".into())) {
+                Ok(Some(digest)) => println!("digest {seed} {:016x}", digest.finish()),
+                Ok(None) => {}
+                Err(why) => {
+                    let replay = format!("SEEDS={seed}..{} TRACE=1 cargo test every_seed", seed + 1);
+                    failures.lock().push(format!("seed {seed}: {why}\n  replay: {replay}"));
+                }
+            }
+        }
+    };
     std::thread::scope(|scope| {
         for _ in 0..std::thread::available_parallelism().unwrap().get() {
-            scope.spawn(|| {
-                while let Some(seed) =
-                    Some(next.fetch_add(1, Relaxed)).filter(|seed| *seed < seeds.end && failures.lock().len() < 5)
-                {
-                    if let Err(why) = std::panic::catch_unwind(|| simulate(seed, None)).unwrap_or(Err("a panic".into()))
-                    {
-                        failures.lock().push(format!(
-                            "seed {seed}: {why}\n  replay: SEEDS={seed}..{} TRACE=1 cargo test every_seed",
-                            seed + 1
-                        ));
-                    }
-                }
-            });
+            scope.spawn(work_through_seeds);
         }
     });
     let failures = failures.into_inner();
