@@ -49,9 +49,7 @@ async fn a_leader_that_alone_loses_its_lists_is_replaced() {
 #[tokio::test]
 async fn a_lone_leader_without_its_queue_shows_that_nobody_leads_and_counts_what_it_drops() {
     let mut world = World::start().await;
-    world.use_sqs().await;
-    let proxy = Proxy::to(Moto::shared().await.port, Duration::ZERO).await;
-    world.env.insert("AWS_ENDPOINT_URL_SQS", proxy.url());
+    let proxy = world.use_sqs_behind_proxy().await;
     let (claim, reaper) = (world.claim("a", plain()).await, world.run("--mode own --resync-interval 6s").await);
     reaper.until_metric("leader", 1).await;
     proxy.set(Link::Refuse);
@@ -66,9 +64,7 @@ async fn a_lone_leader_without_its_queue_shows_that_nobody_leads_and_counts_what
 #[tokio::test]
 async fn an_outage_of_the_queue_that_all_replicas_share_leaves_the_lease_at_rest() {
     let mut world = World::start().await;
-    world.use_sqs().await;
-    let proxy = Proxy::to(Moto::shared().await.port, Duration::ZERO).await;
-    world.env.insert("AWS_ENDPOINT_URL_SQS", proxy.url());
+    let proxy = world.use_sqs_behind_proxy().await;
     let (claim, first) = (world.claim("a", plain()).await, world.run("--mode own").await);
     first.until_metric("leader", 1).await;
     let second = world.run("--mode own").await;
@@ -104,9 +100,9 @@ async fn a_second_fleet_with_another_queue_and_the_same_lease_says_so_and_so_doe
 }
 
 /// `observe` is reading the queue before the acting fleet starts, under another Lease name.
-async fn observe_swallows_no_warning(world: &World, send: impl AsyncFn(String)) {
+async fn observe_swallows_no_warning(world: &World, observers_flags: &str, send: impl AsyncFn(String)) {
     let claims = many(world, 20, plain()).await;
-    let observer = world.run("--mode observe").await;
+    let observer = world.run(&format!("--mode observe {observers_flags}")).await;
     let acting = world.run("--mode own --lease-name acting").await;
     acting.until_metric("leader", 1).await;
     for claim in &claims {
@@ -121,12 +117,14 @@ async fn observe_swallows_no_warning(world: &World, send: impl AsyncFn(String)) 
 async fn observe_leaves_an_acting_fleets_sqs_queue_alone() {
     let mut world = World::start().await;
     let (queue, _) = world.use_sqs().await;
-    observe_swallows_no_warning(&world, async |body| queue.send(body).await).await;
+    observe_swallows_no_warning(&world, "", async |body| queue.send(body).await).await;
 }
 
 #[tokio::test]
-async fn observe_leaves_an_acting_fleets_rabbitmq_queue_alone() {
+async fn observe_leaves_an_acting_fleets_rabbitmq_queue_alone_under_any_host_name() {
     let (mut world, rabbit, name) = (World::start().await, Rabbit::shared().await, queue_name());
     world.env.insert("REAPER_QUEUE", rabbit.url(&name));
-    observe_swallows_no_warning(&world, async |body| rabbit.publish(&name, body.as_bytes()).await).await;
+    let by_another_name = format!("--queue {}", rabbit.url(&name).replace("127.0.0.1", "localhost"));
+    observe_swallows_no_warning(&world, &by_another_name, async |body| rabbit.publish(&name, body.as_bytes()).await)
+        .await;
 }

@@ -54,9 +54,7 @@ async fn of_ec2() {
 #[tokio::test]
 async fn of_sqs() {
     let mut world = World::start().await;
-    world.use_sqs().await;
-    let proxy = Proxy::to(Moto::shared().await.port, Duration::ZERO).await;
-    world.env.insert("AWS_ENDPOINT_URL_SQS", proxy.url());
+    let proxy = world.use_sqs_behind_proxy().await;
     // It also waits out an outage that is there when it starts.
     proxy.set(Link::Reset);
     let reaper = world.spawn("--mode own --resync-interval 10s");

@@ -59,6 +59,19 @@ async fn an_eviction_outlasts_a_webhook_that_hangs_and_fails_open() {
 }
 
 #[tokio::test]
+async fn pods_that_hang_for_a_whole_pass_do_not_keep_a_later_one_from_being_evicted() {
+    let world = World::start().await;
+    let claim = world.node("a", plain()).await;
+    // Eight at a time and 10 s each, these use up the time that a pass has for evictions.
+    join_all((0..16).map(async |index| world.pod(&format!("hooked-{index}"), "a", json!({})).await)).await;
+    world.pod("web", "a", json!({})).await;
+    world.eviction_webhook(Failure::HangsClosed).await;
+    let _reaper = world.run("--mode own").await;
+    world.delete(&[&claim]).await;
+    until("web has left", async || world.cluster.get(&format!("{PODS}/web")).await.is_none()).await;
+}
+
+#[tokio::test]
 async fn a_webhook_that_hangs_for_300_pods_is_named_holds_up_no_other_node_and_is_no_outage() {
     let world = World::start().await;
     let hooked = join_all((0..10).map(async |index| world.node(&format!("node-{index}"), plain()).await)).await;

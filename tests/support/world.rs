@@ -9,6 +9,7 @@ use super::{
     gateway::Gateway,
     objects::{self, condition_of, merged},
     process::{Process, Scratch},
+    proxy::Proxy,
     reaper::{Ran, Replica, binary},
     until,
 };
@@ -105,6 +106,14 @@ impl World {
         self.env.extend([("AWS_ENDPOINT_URL_SQS", moto.url.clone()), ("REAPER_QUEUE", queue.name.clone())]);
         self.ec2.script().events = Some(queue.feed());
         (queue, dead)
+    }
+
+    /// As `use_sqs`, with the product's calls going through the proxy.
+    pub async fn use_sqs_behind_proxy(&mut self) -> Proxy {
+        self.use_sqs().await;
+        let proxy = Proxy::to_url(&self.env["AWS_ENDPOINT_URL_SQS"]).await;
+        self.env.insert("AWS_ENDPOINT_URL_SQS", proxy.url());
+        proxy
     }
 
     pub fn command(&self, line: &str) -> Command {
