@@ -19,15 +19,19 @@ const TROUBLED: usize = 200;
 /// When unrelated drains start, after the troubled claims have been deleted.
 const STARTS: [u64; 3] = [5, 20, 35];
 
+/// Only a call of its own shows that an id is denied. The default share gives 20 calls, and then one a second.
+const A_CALL_EACH: Duration = secs(TROUBLED as u64 - 20);
+
 #[derive(Clone, Copy, Debug)]
 enum Kind {
     Webhook,
     Protected,
+    Denied,
     Zone,
 }
 
 pub async fn trouble(report: &mut Report) {
-    for kind in [Kind::Webhook, Kind::Protected, Kind::Zone] {
+    for kind in [Kind::Webhook, Kind::Protected, Kind::Denied, Kind::Zone] {
         beside(&Rig::start().await, kind, report).await;
     }
 }
@@ -52,6 +56,7 @@ async fn beside(rig: &Rig, kind: Kind, report: &mut Report) {
     let machine = match kind {
         Kind::Webhook => Machine::default(),
         Kind::Protected => Machine { protected: true, ..Machine::default() },
+        Kind::Denied => Machine { denied: true, ..Machine::default() },
         Kind::Zone => Machine { zone: "us-west-2b", ..Machine::default() },
     };
     let create = async |index| node_with_pod(world, format!("hooked-{index}"), machine.clone()).await;
@@ -65,7 +70,7 @@ async fn beside(rig: &Rig, kind: Kind, report: &mut Report) {
     let alone = drain_takes(world, &well[0]).await;
     match kind {
         Kind::Webhook => world.eviction_webhook(Failure::HangsClosed).await,
-        Kind::Protected => {}
+        Kind::Protected | Kind::Denied => {}
         Kind::Zone => {
             let mut script = world.ec2.script();
             (script.disrupted_zone, script.disruption_fails_filters) = (Some("us-west-2b"), true);
@@ -80,12 +85,12 @@ async fn beside(rig: &Rig, kind: Kind, report: &mut Report) {
     });
     let naming = async {
         while replica.metric("claims_blocked").await < TROUBLED as f64 {
-            assert!(start.elapsed() < secs(300), "{kind:?}: they are never all named");
+            assert!(start.elapsed() < secs(400), "{kind:?}: they are never all named");
             sleep(secs(1) / 2).await;
         }
-        start.elapsed()
+        Instant::now()
     };
-    let (drains, named) = tokio::join!(join_all(drains), naming);
+    let (drains, named_at) = tokio::join!(join_all(drains), naming);
 
     let delay = drains.into_iter().max().unwrap().saturating_sub(alone);
     report.add(
@@ -93,9 +98,15 @@ async fn beside(rig: &Rig, kind: Kind, report: &mut Report) {
         delay.as_secs_f64(),
         Target::AtMost(3.0),
     );
+    let first_refusal = world.ec2.calls("TerminateInstances").into_iter().find(|call| call.error.is_some());
+    let knowable_at = match kind {
+        Kind::Webhook | Kind::Zone => start,
+        Kind::Protected => first_refusal.unwrap().at,
+        Kind::Denied => first_refusal.unwrap().at + A_CALL_EACH,
+    };
     report.add(
         &format!("200 claims, {kind:?}: from their deletion until all are named, s"),
-        named.as_secs_f64(),
-        Target::AtMost(60.0),
+        (named_at - start).as_secs_f64(),
+        Target::AtMost((knowable_at - start).as_secs_f64().round() + 60.0),
     );
 }
