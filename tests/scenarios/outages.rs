@@ -3,7 +3,6 @@
 use crate::{
     prelude::*,
     support::{
-        aws::Moto,
         proxy::{Link, Proxy},
         rabbitmq::{Rabbit, queue_name},
         reaper::Replica,
