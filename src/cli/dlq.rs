@@ -1,16 +1,12 @@
 //! `dlq list` and `dlq replay`.
 
-use super::{
-    output::{Output, count, say},
-    queues::{Opened, Queues},
-};
+use super::output::{Output, count, say};
 use crate::{
-    cloud,
-    event::{self, Message},
-    queue::{Address, Delivery, Letter, VISIBILITY},
+    fleet::{Connector, Opened},
+    message::{self, Body},
+    model::{Fault, printable, secs},
+    queue::{Address, Delivery, Message, VISIBILITY},
     settings::{Settings, Usage},
-    termination::{Fault, secs},
-    text::printable,
 };
 use anyhow::{Context, bail};
 use futures::future::join_all;
@@ -62,15 +58,13 @@ struct Row {
     body: String,
 }
 
-pub async fn run(settings: Settings, command: Command) -> anyhow::Result<()> {
-    let aws = cloud::load_config().await;
-    let queues = Queues { settings: &settings, aws: &aws };
-    let (work, events) = (queues.work().await?, queues.events().await?);
+pub async fn run(connector: &Connector, command: Command) -> anyhow::Result<()> {
+    let (work, events) = (connector.work_queue().await?, connector.events_queue().await?);
     // Besides where we put bad messages, each broker has a place of its own for those delivered too often.
-    let mut stores: Vec<Opened> = queues.dead_letters(&[&work, &events]).await?.into_iter().collect();
+    let mut stores: Vec<Opened> = connector.dead_letter_queue(&[&work, &events]).await?.into_iter().collect();
     for redrive in [&work, &events].into_iter().filter_map(|source| source.as_ref()?.redrive.clone()) {
         if stores.iter().all(|store| !store.address.is_same_queue(&redrive)) {
-            stores.extend(queues.store(Some(redrive)).await?);
+            stores.extend(connector.store(Some(redrive)).await?);
         }
     }
     if stores.is_empty() {
@@ -82,7 +76,7 @@ pub async fn run(settings: Settings, command: Command) -> anyhow::Result<()> {
             let mut rows = vec![];
             for store in &stores {
                 let list = async |held: &[Delivery]| {
-                    rows.extend(held.iter().map(|delivery| Row::of(&delivery.letter, store, &settings)));
+                    rows.extend(held.iter().map(|delivery| Row::of(&delivery.message, store, &connector.settings)));
                     give_back(held).await
                 };
                 go_through(store, limit.limit.into(), list).await?;
@@ -105,17 +99,17 @@ pub async fn run(settings: Settings, command: Command) -> anyhow::Result<()> {
 }
 
 impl Row {
-    fn of(letter: &Letter, store: &Opened, settings: &Settings) -> Self {
-        let by_reading = || match event::parse(&letter.body, settings.cluster().ok()?) {
-            Message::Malformed(why) => Some(why),
-            _ => None,
+    fn of(message: &Message, store: &Opened, settings: &Settings) -> Self {
+        let by_reading = || {
+            let Body::Malformed(why) = message::parse(&message.body, settings.cluster().ok()?) else { return None };
+            Some(why)
         };
-        let reason = letter
+        let reason = message
             .reason
             .clone()
             .or_else(by_reading)
             .unwrap_or("the broker moved it here after too many deliveries".into());
-        Self { queue: store.address.to_string(), reason, body: String::from_utf8_lossy(&letter.body).into() }
+        Self { queue: store.address.to_string(), reason, body: String::from_utf8_lossy(&message.body).into() }
     }
 }
 
@@ -147,7 +141,7 @@ async fn go_through(
             }
         };
         met += deliveries.len();
-        bytes += deliveries.iter().map(|delivery| delivery.letter.body.len()).sum::<usize>();
+        bytes += deliveries.iter().map(|delivery| delivery.message.body.len()).sum::<usize>();
         held.extend(deliveries.into_iter().map(|delivery| Delivery { weight: None, ..delivery }));
         if depth.is_some() {
             settle(&std::mem::take(&mut held)).await.with_context(cannot_read)?;
@@ -167,8 +161,8 @@ async fn give_back(held: &[Delivery]) -> Result<(), Fault> {
 }
 
 async fn replay(store: &Opened, target: &Opened, limit: usize) -> anyhow::Result<()> {
-    let move_one = async |Delivery { letter, receipt, .. }: &Delivery| {
-        if let Err(fault) = target.queue.send(letter.body.clone().into(), Duration::ZERO).await {
+    let move_one = async |Delivery { message, receipt, .. }: &Delivery| {
+        if let Err(fault) = target.queue.send(message.body.clone().into(), Duration::ZERO).await {
             return receipt.release().await.and(Err(fault));
         }
         receipt.ack().await

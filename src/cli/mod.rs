@@ -2,26 +2,23 @@
 
 mod dlq;
 mod doctor;
-mod finish;
 mod output;
-mod queues;
 mod run;
+mod runner;
 mod session;
+mod signals;
 mod status;
 mod sweep;
-mod tasks;
 mod teardown;
 mod terminate;
 
-#[cfg(test)]
-pub use tasks::Tasks;
-
 use crate::{
-    settings::{CONFIG_VARIABLE, SETTINGS, Settings, Usage, unknown_variables},
-    telemetry::logs,
-    text::printable,
+    fleet::Connector,
+    model::printable,
+    settings::{self, Settings, Usage, unknown_variables},
+    telemetry::{Telemetry, logs},
 };
-use clap::{Arg, ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use std::process::ExitCode;
 use tracing::level_filters::LevelFilter;
 
@@ -71,10 +68,7 @@ fn with_settings(command: clap::Command) -> clap::Command {
     if name == "completions" {
         return command;
     }
-    let config = Arg::new("config").long("config").value_name("FILE").help_heading("Settings");
-    (command.arg(config.help(format!("A TOML file of settings [env: {CONFIG_VARIABLE}]"))))
-        .args(SETTINGS.iter().map(|setting| setting.flag(&name)))
-        .mut_subcommands(with_settings)
+    command.args(settings::flags(&name)).mut_subcommands(with_settings)
 }
 
 pub fn main() -> ExitCode {
@@ -101,7 +95,7 @@ fn execute(command: Command, matches: &ArgMatches) -> anyhow::Result<()> {
     levels.reverse();
     let settings = Settings::load(&levels)?;
     let is_service = matches!(command, Command::Run);
-    logs::init(settings.log_level.unwrap_or(if is_service { LevelFilter::INFO } else { LevelFilter::ERROR }));
+    logs::init(settings.general.log_level.unwrap_or(if is_service { LevelFilter::INFO } else { LevelFilter::ERROR }));
     for name in unknown_variables() {
         if is_service {
             tracing::warn!(name, "this variable is not a setting, and is ignored");
@@ -114,14 +108,15 @@ fn execute(command: Command, matches: &ArgMatches) -> anyhow::Result<()> {
     // One core outruns EC2's limits, and handing tasks between threads took a sixth of the CPU.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(async {
+        let connector = Connector::new(settings, Telemetry::default()).await;
         match command {
-            Command::Run => run::run(settings).await,
-            Command::Status(args) => status::run(settings, args).await,
-            Command::Terminate(args) => terminate::run(settings, args).await,
-            Command::Doctor(args) => doctor::run(settings, args).await,
-            Command::Sweep(args) => sweep::run(settings, args).await,
-            Command::Teardown(args) => teardown::run(settings, args).await,
-            Command::Dlq(command) => dlq::run(settings, command).await,
+            Command::Run => run::run(&connector).await,
+            Command::Status(args) => status::run(&connector, args).await,
+            Command::Terminate(args) => terminate::run(&connector, args).await,
+            Command::Doctor(args) => doctor::run(&connector, args).await,
+            Command::Sweep(args) => sweep::run(&connector, args).await,
+            Command::Teardown(args) => teardown::run(&connector, args).await,
+            Command::Dlq(command) => dlq::run(&connector, command).await,
             Command::Completions { .. } => Ok(()),
         }
     });

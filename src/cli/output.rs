@@ -1,6 +1,6 @@
 //! Data goes to stdout and messages to stderr, with colour only on a terminal.
 
-use crate::termination::TimeExt;
+use crate::model::TimeExt;
 use jiff::Timestamp;
 use serde::Serialize;
 use std::{

@@ -1,56 +1,33 @@
-//! What the operator commands share: the fleet's own engine, with no fleet around it.
+//! What the operator commands share: a cluster to run passes on, with no fleet around it.
 
-use super::{
-    output::{aligned, say},
-    queues::Queues,
-};
+use super::output::{aligned, say};
 use crate::{
-    clock::Clock,
-    cloud::{self, Cloud, Sdk},
+    aws,
     cluster::{Api, Cache, Kube, NoCluster},
-    settings::{Settings, Usage},
-    termination::{Claim, InstanceId, Mode, Node, Policy},
-    text::printable,
-    worker::Engine,
+    fleet::{Cluster, Connector},
+    model::{Claim, InstanceId, Node, printable},
+    policy::{Mode, Policy},
+    runtime::Clock,
+    settings::Usage,
 };
 use anyhow::{Context, bail};
 use aws_config::SdkConfig;
 use std::{
     io::{IsTerminal, Write},
     sync::Arc,
+    time::Duration,
 };
-
-pub fn region(aws: &SdkConfig) -> Result<&str, Usage> {
-    aws.region()
-        .map(AsRef::as_ref)
-        .ok_or_else(|| Usage("no AWS region is set. Set AWS_REGION, or a region in the AWS profile".into()))
-}
-
-pub async fn connect(settings: &Settings) -> Result<Kube, Usage> {
-    Kube::connect(settings.kubeconfig.as_deref(), settings.context.as_deref())
-        .await
-        .map_err(|error| Usage(error.to_string()))
-}
-
-/// Whether an account was given and matches. A `Usage` is a mismatch; a `Fault` is no answer.
-pub async fn check_account(aws: &SdkConfig, expected: Option<&str>) -> anyhow::Result<bool> {
-    let Some(expected) = expected else { return Ok(false) };
-    let actual = cloud::caller_account(aws).await?;
-    if actual != expected {
-        bail!(Usage(format!("the AWS credentials are for account {actual}, but --account-id is {expected}")));
-    }
-    Ok(true)
-}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
     Read,
     End,
-    Teardown { cluster: bool },
+    Teardown,
+    TeardownWithoutCluster,
 }
 
 pub struct Session {
-    pub engine: Engine,
+    pub cluster: Cluster,
     pub kube: Option<Arc<Kube>>,
     aws: SdkConfig,
 }
@@ -63,41 +40,37 @@ pub struct Subject {
 }
 
 impl Session {
-    pub async fn open(settings: &Settings, purpose: Purpose) -> anyhow::Result<Self> {
-        settings.cluster()?;
-        let aws = cloud::load_config().await;
+    pub async fn open(connector: &Connector, purpose: Purpose) -> anyhow::Result<Self> {
         let mut policy =
-            Policy { event_source: false, terminate_orphans: true, mode: Mode::Own, ..settings.policy(region(&aws)?)? };
-        match purpose {
-            Purpose::Read => (policy.mode, policy.explain_only) = (Mode::Assist, true),
-            Purpose::End => {}
-            Purpose::Teardown { .. } => policy.orphan_min_age = Default::default(),
+            Policy { mode: Mode::Own, event_source: false, terminate_orphans: true, ..connector.policy()? };
+        if matches!(purpose, Purpose::Teardown | Purpose::TeardownWithoutCluster) {
+            policy.orphan_min_age = Duration::ZERO;
         }
-        let (cache, mut kube) = (Arc::new(Cache::default()), None);
-        if purpose != (Purpose::Teardown { cluster: false }) {
-            let mut client = connect(settings).await?;
-            client.crd_is_optional = matches!(purpose, Purpose::Teardown { .. });
-            client.load(&cache).await.with_context(|| format!("cannot read the cluster at {}", client.server))?;
-            kube = Some(Arc::new(client));
+        let cache = Arc::new(Cache::new(connector.telemetry.metrics.clone()));
+        let kube = match purpose {
+            Purpose::Read | Purpose::End | Purpose::Teardown => Some(fill(&cache, connector, purpose).await?),
+            Purpose::TeardownWithoutCluster => {
+                cache.freeze();
+                None
+            }
+        };
+        let api: Arc<dyn Api> = match &kube {
+            Some(kube) => kube.clone(),
+            None => Arc::new(NoCluster),
+        };
+        let mut cluster = Cluster::new(policy, Clock::System, connector.telemetry.clone(), api, cache, connector.ec2());
+        if connector.check_account().await? {
+            cluster.identity_check.confirm_account();
         }
-        match (kube.clone(), cache.clone()) {
-            (None, cache) => cache.freeze(),
-            (Some(_), _) if purpose == Purpose::Read => {}
-            (Some(kube), cache) => drop(tokio::spawn(async move { kube.watch(&cache).await })),
-        }
-        let api = kube.clone().map_or(Arc::new(NoCluster) as Arc<dyn Api>, |kube| kube);
-        let mut engine =
-            Engine::new(policy, Clock::System, api, cache, Cloud::new(Arc::new(Sdk::new(&aws)), settings.ec2_share));
-        engine.account_confirmed = check_account(&aws, settings.account_id.as_deref()).await?.into();
         if purpose != Purpose::Read {
-            engine.outcomes = Queues { settings, aws: &aws }.outcomes().await?.map(|opened| opened.queue);
+            cluster.outcomes = connector.outcomes_queue().await?.map(|opened| opened.queue);
         }
-        Ok(Self { engine, kube, aws })
+        Ok(Self { cluster, kube, aws: connector.aws.clone() })
     }
 
     /// A claim, a Node or an instance id, with or without kubectl's `kind/` in front.
     pub fn find(&self, name: &str) -> anyhow::Result<Subject> {
-        let (cache, name) = (&self.engine.cache, name.trim());
+        let (cache, name) = (&self.cluster.cache, name.trim());
         let (kind, bare) = name.rsplit_once('/').unwrap_or(("", name));
         let claim = cache.claims.named(bare).filter(|_| !matches!(kind, "node" | "nodes" | "no"));
         let node = cache.nodes.named(bare).filter(|_| claim.is_none() && !kind.starts_with("nodeclaim"));
@@ -109,15 +82,15 @@ impl Session {
             })?),
         };
         let key = instance.as_ref().map_or("", InstanceId::as_str);
-        let (claim, node) =
-            (claim.or_else(|| cache.claims.keyed(key).pop()), node.or_else(|| cache.nodes.keyed(key).pop()));
+        let claim = claim.or_else(|| cache.claims.keyed(key).pop());
+        let node = node.or_else(|| cache.nodes.keyed(key).pop());
         Ok(Subject { claim, node, instance })
     }
 
     /// Shows where the command is aimed, and has the operator agree.
     pub async fn confirm(&self, intent: &str, yes: bool) -> anyhow::Result<()> {
-        let account = cloud::caller_account(&self.aws).await.context("cannot tell which AWS account this is")?;
-        let Policy { cluster, region, .. } = &self.engine.policy;
+        let account = aws::caller_account(&self.aws).await.context("cannot tell which AWS account this is")?;
+        let Policy { cluster, region, .. } = &self.cluster.policy;
         let server = self.kube.as_ref().map_or("none (going by tags alone)", |kube| &kube.server);
         say(aligned(&format!("Account:\t{account}\nRegion:\t{region}\nCluster:\t{cluster}\nAPI server:\t{server}\n"))
             + intent);
@@ -134,4 +107,17 @@ impl Session {
         }
         Ok(())
     }
+}
+
+/// Lists once, and for a command that acts goes on watching.
+async fn fill(cache: &Arc<Cache>, connector: &Connector, purpose: Purpose) -> anyhow::Result<Arc<Kube>> {
+    let mut kube = connector.kube().await?;
+    kube.crd_is_optional = purpose == Purpose::Teardown;
+    kube.load(cache).await.with_context(|| format!("cannot read the cluster at {}", kube.server))?;
+    let kube = Arc::new(kube);
+    if purpose != Purpose::Read {
+        let (kube, cache) = (kube.clone(), cache.clone());
+        tokio::spawn(async move { kube.watch(&cache).await });
+    }
+    Ok(kube)
 }

@@ -1,14 +1,13 @@
-//! `status`: where each termination stands. It decides as the fleet does, and acts on nothing.
+//! `status`: where each termination stands. It assesses as the fleet does, and acts on nothing.
 
 use super::{
     output::{Output, aligned, cell, relative, span},
     session::{Purpose, Session, Subject},
 };
 use crate::{
-    settings::Settings,
-    termination::{Block, Claim, Facts, Hint, InstanceId, Need, Note, Outcome, Reason, Sighting, Step, Task, TimeExt},
-    text::printable,
-    worker::Engine,
+    fleet::{Cluster, Connector},
+    model::{Annotation, Block, Claim, Description, Hint, InstanceId, Reason, Task, TimeExt, printable},
+    policy::{Facts, Need, Step},
 };
 use anyhow::bail;
 use console::style;
@@ -63,15 +62,15 @@ struct Moment {
     what: String,
 }
 
-pub async fn run(settings: Settings, args: Args) -> anyhow::Result<()> {
-    let session = Session::open(&settings, Purpose::Read).await?;
-    let (engine, now) = (&session.engine, session.engine.clock.now());
+pub async fn run(connector: &Connector, args: Args) -> anyhow::Result<()> {
+    let session = Session::open(connector, Purpose::Read).await?;
+    let (cluster, now) = (&session.cluster, session.cluster.clock.now());
     let stories = if let Some(name) = &args.name {
-        let story = tell(engine, session.find(name)?).await;
+        let story = tell(cluster, session.find(name)?).await;
         args.output.show(&story, || story.as_text(now))?;
         vec![story]
     } else {
-        let mut claims = engine.cache.terminating();
+        let mut claims = cluster.cache.terminating();
         claims.sort_by_key(|claim| claim.meta.deleted);
         let subjects = claims.into_iter().map(|claim| Subject {
             instance: claim.instance().cloned(),
@@ -79,7 +78,7 @@ pub async fn run(settings: Settings, args: Args) -> anyhow::Result<()> {
             node: None,
         });
         let stories: Vec<_> =
-            stream::iter(subjects).map(|subject| tell(engine, subject)).buffered(CONCURRENCY).collect().await;
+            stream::iter(subjects).map(|subject| tell(cluster, subject)).buffered(CONCURRENCY).collect().await;
         let header = ["NAME", "STEP", "AGE", "INSTANCE", "STATE", "BLOCKER", "DEADLINE"];
         args.output.list(&stories, "No claim is terminating.", header, |story| story.as_row(now))?;
         stories
@@ -90,71 +89,40 @@ pub async fn run(settings: Settings, args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn tell(engine: &Engine, subject: Subject) -> Story {
-    let now = engine.clock.now();
+async fn tell(cluster: &Cluster, subject: Subject) -> Story {
+    let now = cluster.clock.now();
     let hint = match (&subject.claim, &subject.node, &subject.instance) {
         (Some(claim), ..) => Hint::claim(claim),
         (None, Some(node), _) => Hint::node(node),
         (None, None, Some(id)) => Hint::Orphan { instance: id.clone() },
         (None, None, None) => return Story::default(),
     };
-    let mut facts = engine.locate(Task::until(hint, now, now));
+    let mut facts = cluster.locate(Task::until(hint, now, now));
     let mut story = Story { instance_id: subject.instance, ..Story::default() };
     if let Some(claim) = subject.claim.as_ref().filter(|claim| claim.is_terminating()) {
-        let decision = engine.consider(&mut facts).await;
-        story.step = Some(decision.step);
-        story.explain(claim, decision.outcome, facts.failure.is_some());
+        // A read that fails is in the facts too, and is reported below.
+        if let Ok(status) = cluster.status(claim, &mut facts).await {
+            story.step = Some(status.step);
+            story.blocker = status.block;
+            story.note = status.waiting_for;
+        }
     } else if story.instance_id.is_some() {
-        facts.failure = engine.read(Need::Instance, &mut facts).await.err();
+        facts.answers.failure = cluster.read(Need::Instance, &mut facts).await.err();
     }
-    story.node = facts.node.as_ref().or(subject.node.as_ref()).map(|node| node.meta.name.clone());
-    story.instance_state = facts.sighting.as_ref().map(|(sighting, _)| match sighting {
-        Sighting::Seen(instance) => instance.state.to_string(),
-        Sighting::NotFound => "not-found".into(),
+    story.node = facts.observed.node.as_ref().or(subject.node.as_ref()).map(|node| node.meta.name.clone());
+    story.instance_state = facts.observed.description.as_ref().map(|(description, _)| match description {
+        Description::Found(instance) => instance.state.to_string(),
+        Description::NotFound => "not-found".into(),
     });
-    story.error = facts.failure.as_ref().map(ToString::to_string);
-    story.describe(engine, subject.claim.as_deref(), &facts);
+    story.error = facts.answers.failure.as_ref().map(ToString::to_string);
+    story.describe(cluster, subject.claim.as_deref(), &facts);
     story
 }
 
 impl Story {
-    fn explain(&mut self, claim: &Claim, outcome: Outcome, incomplete: bool) {
-        let worked_out = match outcome {
-            _ if incomplete => None,
-            Outcome::Blocked { block, .. } => Some(block),
-            Outcome::Retry { .. } if self.step == Some(Step::Release) => {
-                self.note = Some(format!(
-                    "the instance is gone; finalizers left: {}",
-                    printable(&claim.meta.finalizers.join(", "))
-                ));
-                None
-            }
-            Outcome::Retry { detail, .. } => self.note.replace(detail).and(None),
-            Outcome::Ignored(why) => self.note.replace(why.into()).and(None),
-            Outcome::Done | Outcome::Again => None,
-        };
-        // These show only to whoever tries, so what the fleet recorded is the best that a reader has.
-        let found_by_trying = [
-            Reason::Unauthorized,
-            Reason::EvictionRefused,
-            Reason::TerminateIneffective,
-            Reason::TerminationProtection,
-            Reason::Stalled,
-            Reason::ZonalShift,
-        ];
-        let recorded = claim
-            .conditions
-            .block()
-            .map(|(block, _)| block)
-            .filter(|block| incomplete || found_by_trying.contains(&block.reason));
-        self.blocker = match worked_out {
-            Some(block) if block.reason != Reason::Stalled => Some(block),
-            stalled => recorded.filter(|_| self.step != Some(Step::Release)).or(stalled),
-        };
-    }
-
-    fn describe(&mut self, engine: &Engine, claim: Option<&Claim>, facts: &Facts) {
-        let cluster = &engine.policy.cluster;
+    fn describe(&mut self, cluster: &Cluster, claim: Option<&Claim>, facts: &Facts) {
+        let now = cluster.clock.now();
+        let cluster = &cluster.policy.cluster;
         let Some(claim) = claim else {
             let orphan = facts.instance().filter(|instance| instance.is_karpenters_in(cluster));
             self.node_pool = orphan.and_then(|instance| instance.nodepool.clone());
@@ -170,9 +138,11 @@ impl Story {
             return;
         };
         let name = &claim.meta.name;
-        (self.name, self.node_pool) = (Some(name.clone()), claim.nodepool.clone());
-        (self.deleted, self.deadline) = (claim.meta.deleted, claim.deadline());
-        self.age_seconds = claim.meta.deleted.map(|deleted| engine.clock.now().after(deleted).as_secs());
+        self.name = Some(name.clone());
+        self.node_pool = claim.nodepool.clone();
+        self.deleted = claim.meta.deleted;
+        self.deadline = claim.deadline();
+        self.age_seconds = claim.meta.deleted.map(|deleted| now.after(deleted).as_secs());
         self.timeline = timeline(claim, facts);
         let terminate = format!("nodeclaim-reaper terminate {name} --cluster-name {cluster}");
         self.command = match self.blocker.as_ref().map(|block| block.reason) {
@@ -250,12 +220,13 @@ impl Story {
 }
 
 fn timeline(claim: &Claim, facts: &Facts) -> Vec<Moment> {
-    let cause = claim.meta.note(Note::Cause).map_or(String::new(), |cause| format!(" ({})", printable(cause)));
+    let cause =
+        claim.meta.annotation(Annotation::Cause).map_or(String::new(), |cause| format!(" ({})", printable(cause)));
     let marks = [
         (Some(claim.meta.created), "Created".to_owned()),
         (claim.meta.deleted, format!("Deleted{cause}")),
-        (claim.meta.time(Note::TakenOverAt), "Taken over by nodeclaim-reaper".into()),
-        (facts.node.as_ref().and_then(|node| node.meta.time(Note::CordonedAt)), "Node cordoned".into()),
+        (claim.meta.time(Annotation::TakenOverAt), "Taken over by nodeclaim-reaper".into()),
+        (facts.observed.node.as_ref().and_then(|node| node.meta.time(Annotation::CordonedAt)), "Node cordoned".into()),
     ];
     let conditions = claim.conditions.0.iter().map(|condition| {
         let reason = condition.reason.as_deref().filter(|reason| !reason.is_empty() && *reason != &*condition.kind);

@@ -1,14 +1,14 @@
 //! `sweep`: list orphans, and end them on request.
 
 use super::{
-    finish::{Attended, Finisher, Job},
     output::{Output, cell, count, say, span},
+    runner::{Attended, Job, Runner},
     session::{Purpose, Session},
 };
 use crate::{
-    settings::Settings,
-    termination::{Cause, Instance, InstanceId, Order, State, TimeExt, parse_duration},
-    worker::Engine,
+    fleet::{Cluster, Connector},
+    model::{Cause, Instance, InstanceId, InstanceState, TimeExt, parse_duration},
+    policy::Order,
 };
 use anyhow::{Context, bail};
 use jiff::Timestamp;
@@ -40,7 +40,7 @@ pub struct Args {
 pub struct Row {
     pub instance_id: InstanceId,
     pub instance_type: String,
-    pub state: State,
+    pub state: InstanceState,
     pub launched: Option<Timestamp>,
     pub age_seconds: Option<u64>,
     pub node_pool: Option<String>,
@@ -48,15 +48,15 @@ pub struct Row {
 }
 
 impl Row {
-    pub fn of(instance: &Instance, engine: &Engine) -> Self {
+    pub fn of(instance: &Instance, cluster: &Cluster) -> Self {
         Self {
             instance_id: instance.id.clone(),
             instance_type: instance.kind.clone(),
             state: instance.state,
             launched: instance.launched,
-            age_seconds: instance.launched.map(|launched| engine.clock.now().after(launched).as_secs()),
+            age_seconds: instance.launched.map(|launched| cluster.clock.now().after(launched).as_secs()),
             node_pool: instance.nodepool.clone(),
-            node: engine.cache.nodes.keyed(instance.id.as_str()).pop().map(|node| node.meta.name.clone()),
+            node: cluster.cache.nodes.keyed(instance.id.as_str()).pop().map(|node| node.meta.name.clone()),
         }
     }
 
@@ -69,15 +69,15 @@ impl Row {
     }
 }
 
-pub async fn run(settings: Settings, args: Args) -> anyhow::Result<()> {
-    let session = Session::open(&settings, if args.terminate { Purpose::End } else { Purpose::Read }).await?;
-    let engine = &session.engine;
-    let (_, survey) = engine.survey().await.context("cannot compare EC2 with the cluster")?;
-    let identity = engine.identity().await.context("cannot confirm whose instances these are")?;
+pub async fn run(connector: &Connector, args: Args) -> anyhow::Result<()> {
+    let session = Session::open(connector, if args.terminate { Purpose::End } else { Purpose::Read }).await?;
+    let cluster = &session.cluster;
+    let survey = cluster.survey().await.context("cannot compare EC2 with the cluster")?;
+    let identity = cluster.identity().await.context("cannot confirm whose instances these are")?;
     if identity.mismatch().is_some() {
-        bail!("orphans cannot be told: {}", identity.doubt(&engine.policy));
+        bail!("orphans cannot be told: {}", identity.doubt(&cluster.policy));
     }
-    let rows: Vec<_> = survey.orphans.iter().map(|orphan| Row::of(orphan, engine)).collect();
+    let rows: Vec<_> = survey.orphans.iter().map(|orphan| Row::of(orphan, cluster)).collect();
     args.output.list(
         &rows,
         &format!("No orphans among {}.", count(survey.alive, "instance")),
@@ -89,7 +89,7 @@ pub async fn run(settings: Settings, args: Args) -> anyhow::Result<()> {
     }
 
     let doubt =
-        (!identity.is_confirmed()).then(|| format!("these may not be orphans: {}", identity.doubt(&engine.policy)));
+        (!identity.is_confirmed()).then(|| format!("these may not be orphans: {}", identity.doubt(&cluster.policy)));
     match doubt.or_else(|| survey.implausible()) {
         Some(refusal) if args.terminate => bail!(refusal),
         Some(refusal) => say(format_args!("warning: {refusal}")),
@@ -99,12 +99,12 @@ pub async fn run(settings: Settings, args: Args) -> anyhow::Result<()> {
         return Ok(());
     }
     session.confirm(&format!("This drains and terminates {}.", count(rows.len(), "orphan")), args.attended.yes).await?;
-    let deadline = args.deadline.map(|deadline| engine.clock.now().plus(deadline));
-    let mut finisher = Finisher::new(
-        engine,
+    let deadline = args.deadline.map(|deadline| cluster.clock.now().plus(deadline));
+    let mut runner = Runner::new(
+        cluster,
         Order { cause: Cause::Operator, deadline, overrides_admission: false },
         args.attended.timeout,
     );
-    finisher.run(&rows.into_iter().map(|row| Job::Orphan(row.instance_id)).collect::<Vec<_>>()).await?;
-    finisher.conclude()
+    runner.run(&rows.into_iter().map(|row| Job::Orphan(row.instance_id)).collect::<Vec<_>>()).await?;
+    runner.conclude()
 }

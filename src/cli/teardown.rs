@@ -1,18 +1,18 @@
 //! `teardown`: end every Karpenter instance of a cluster that is being destroyed.
 
 use super::{
-    finish::{Attended, Finisher, Job},
     output::{Output, cell, count, say, table},
-    session::{Purpose, Session, connect},
+    runner::{Attended, Job, Runner},
+    session::{Purpose, Session},
     sweep::Row,
 };
 use crate::{
-    cloud::Urgency,
-    cluster::{Api, Kube, Selection},
-    settings::{Settings, Usage},
-    termination::{Cause, Claim, Instance, Order, State, TimeExt, parse_duration},
-    text::printable,
-    worker::Engine,
+    aws::Urgency,
+    cluster::{Api, Call, Kube, Selection, errors::is_answer},
+    fleet::{Cluster, Connector},
+    model::{Cause, Claim, Instance, InstanceState, TimeExt, parse_duration, printable},
+    policy::Order,
+    settings::Usage,
 };
 use anyhow::{Context, bail};
 use serde_json::{Value, json};
@@ -51,11 +51,11 @@ struct Remains {
 }
 
 impl Remains {
-    async fn find(engine: &Engine) -> anyhow::Result<Self> {
+    async fn find(cluster: &Cluster) -> anyhow::Result<Self> {
         let mut instances =
-            engine.cloud.instances_of(&engine.policy.cluster).await.context("cannot list the cluster's instances")?;
-        instances.retain(|instance| instance.state != State::Terminated);
-        Ok(Self { claims: engine.fresh_claims().await.context("cannot list the claims")?, instances })
+            cluster.ec2.instances_of(&cluster.policy.cluster).await.context("cannot list the cluster's instances")?;
+        instances.retain(|instance| instance.state != InstanceState::Terminated);
+        Ok(Self { claims: cluster.fresh_claims().await.context("cannot list the claims")?, instances })
     }
 
     /// An instance that a claim stands for is left to that claim.
@@ -68,9 +68,9 @@ impl Remains {
         claims.chain(orphans.map(|instance| Job::Orphan(instance.id.clone()))).collect()
     }
 
-    fn preview(&self, engine: &Engine, output: &Output) -> anyhow::Result<()> {
+    fn preview(&self, cluster: &Cluster, output: &Output) -> anyhow::Result<()> {
         let claims: Vec<_> = self.claims.iter().filter(|claim| claim.is_ec2).collect();
-        let rows: Vec<_> = self.instances.iter().map(|instance| Row::of(instance, engine)).collect();
+        let rows: Vec<_> = self.instances.iter().map(|instance| Row::of(instance, cluster)).collect();
         let named: Vec<_> =
             claims.iter().map(|claim| json!({"name": claim.meta.name, "instanceId": claim.instance()})).collect();
         output.show(&json!({"claims": named, "instances": rows}), || {
@@ -84,21 +84,22 @@ impl Remains {
     }
 }
 
-pub async fn run(settings: Settings, args: Args) -> anyhow::Result<()> {
-    if args.no_cluster && settings.account_id.is_none() {
+pub async fn run(connector: &Connector, args: Args) -> anyhow::Result<()> {
+    if args.no_cluster && connector.settings.access.account_id.is_none() {
         bail!(Usage(
             "--no-cluster requires --account-id, since without a cluster nothing else confirms the account".into()
         ));
     }
-    let session = Session::open(&settings, Purpose::Teardown { cluster: !args.no_cluster }).await?;
-    let engine = &session.engine;
-    let mut remains = Remains::find(engine).await?;
-    refuse_beside_karpenter(engine, &remains, &settings, &args).await?;
-    let identity = engine.identity().await.context("cannot confirm whose instances these are")?;
+    let purpose = if args.no_cluster { Purpose::TeardownWithoutCluster } else { Purpose::Teardown };
+    let session = Session::open(connector, purpose).await?;
+    let cluster = &session.cluster;
+    let mut remains = Remains::find(cluster).await?;
+    refuse_beside_karpenter(cluster, &remains, connector, &args).await?;
+    let identity = cluster.identity().await.context("cannot confirm whose instances these are")?;
     if identity.mismatch().is_some() || !remains.instances.is_empty() && !identity.is_confirmed() {
-        bail!("nothing was changed: {}", identity.doubt(&engine.policy));
+        bail!("nothing was changed: {}", identity.doubt(&cluster.policy));
     }
-    remains.preview(engine, &args.output)?;
+    remains.preview(cluster, &args.output)?;
     let jobs = remains.jobs();
     if !jobs.is_empty() {
         let claims = jobs.iter().filter(|job| matches!(job, Job::Claim(_))).count();
@@ -110,65 +111,66 @@ pub async fn run(settings: Settings, args: Args) -> anyhow::Result<()> {
         session.confirm(&intent, args.attended.yes).await?;
         if !args.attended.yes {
             // The question may have waited for hours.
-            refuse_beside_karpenter(engine, &remains, &settings, &args).await?;
+            refuse_beside_karpenter(cluster, &remains, connector, &args).await?;
         }
     }
 
     let order = Order {
         cause: Cause::Teardown,
-        deadline: Some(engine.clock.now().plus(args.deadline)),
+        deadline: Some(cluster.clock.now().plus(args.deadline)),
         overrides_admission: true,
     };
-    let mut finisher = Finisher::new(engine, order, args.attended.timeout);
+    let mut runner = Runner::new(cluster, order, args.attended.timeout);
     let (mut tried, mut seen) = (BTreeSet::new(), BTreeSet::new());
     // Each round can uncover more, such as the instance of a claim that never recorded it.
-    while finisher.cut_short.is_none() {
-        let jobs: Vec<_> = (remains.jobs().into_iter())
-            .filter(|job| {
-                tried.insert(job.name())
-                    && job.instance().is_none_or(|id| seen.insert(id.clone()) || matches!(job, Job::Claim(_)))
-            })
-            .collect();
+    while runner.cut_short.is_none() {
+        let mut jobs = remains.jobs();
+        jobs.retain(|job| tried.insert(job.name()));
+        // An instance whose claim has been tried is not tried again as an orphan.
+        jobs.retain(|job| {
+            let is_new_instance = job.instance().is_none_or(|id| seen.insert(id.clone()));
+            is_new_instance || matches!(job, Job::Claim(_))
+        });
         if jobs.is_empty() {
-            name_leftovers(&remains, &finisher, engine).await;
+            name_leftovers(&remains, &runner, cluster).await;
             break;
         }
-        finisher.run(&jobs).await?;
-        match Remains::find(engine).await {
+        runner.run(&jobs).await?;
+        match Remains::find(cluster).await {
             Ok(found) => remains = found,
             Err(error) => {
-                finisher.leave("the final check".into(), &format!("{error:#}"));
+                runner.leave("the final check".into(), &format!("{error:#}"));
                 break;
             }
         }
     }
-    let result = finisher.conclude();
+    let result = runner.conclude();
     if let Some(kube) = &session.kube {
         mention_others(kube).await;
     }
     result.inspect(|()| {
         say(format_args!(
             "No Karpenter instance of cluster {} is left in {}.",
-            engine.policy.cluster, engine.policy.region
+            cluster.policy.cluster, cluster.policy.region
         ))
     })
 }
 
 async fn refuse_beside_karpenter(
-    engine: &Engine,
+    cluster: &Cluster,
     remains: &Remains,
-    settings: &Settings,
+    connector: &Connector,
     args: &Args,
 ) -> anyhow::Result<()> {
     if args.no_cluster {
-        return if args.even_if_live { Ok(()) } else { refuse_a_live_cluster(engine, remains, settings).await };
+        return if args.even_if_live { Ok(()) } else { refuse_a_live_cluster(cluster, remains, connector).await };
     }
-    let lease = engine
+    let lease = cluster
         .api
-        .freshest_lease(&settings.karpenter_lease)
+        .freshest_lease(&connector.settings.karpenter.karpenter_lease)
         .await
         .context("cannot tell whether Karpenter is running")?;
-    if let Some(lease) = lease.filter(|lease| lease.is_fresh(engine.clock.now())) {
+    if let Some(lease) = lease.filter(|lease| lease.is_fresh(cluster.clock.now())) {
         bail!(
             "Karpenter is running and would launch replacements. Uninstall it or scale it to zero first; \
              if you just have, its Lease expires at {}",
@@ -179,15 +181,16 @@ async fn refuse_beside_karpenter(
 }
 
 /// `--no-cluster` drains nothing, so it must not be aimed at a cluster that is at work.
-async fn refuse_a_live_cluster(engine: &Engine, remains: &Remains, settings: &Settings) -> anyhow::Result<()> {
-    let kube = match connect(settings).await {
+async fn refuse_a_live_cluster(cluster: &Cluster, remains: &Remains, connector: &Connector) -> anyhow::Result<()> {
+    let settings = &connector.settings;
+    let kube = match connector.kube().await {
         Ok(kube) => kube,
-        Err(usage) if settings.context.is_some() || settings.kubeconfig.is_some() => bail!(usage),
+        Err(usage) if settings.access.context.is_some() || settings.access.kubeconfig.is_some() => bail!(usage),
         Err(_) => return Ok(()),
     };
     let claims: Vec<_> = match kube.claims().await {
         Ok(claims) => claims.into_iter().map(Arc::new).collect(),
-        Err(fault) if crate::classify::is_answer(&fault) => bail!(
+        Err(fault) if is_answer(&fault) => bail!(
             "nothing was changed: the cluster at {} is reachable and its claims cannot be read ({fault}). \
              Correct that, or pass --even-if-live to end the instances undrained",
             kube.server
@@ -201,8 +204,8 @@ async fn refuse_a_live_cluster(engine: &Engine, remains: &Remains, settings: &Se
     if claimed == 0 {
         return Ok(());
     }
-    let karpenter = match kube.freshest_lease(&settings.karpenter_lease).await {
-        Ok(lease) if lease.is_some_and(|lease| lease.is_fresh(engine.clock.now())) => "is running".into(),
+    let karpenter = match kube.freshest_lease(&settings.karpenter.karpenter_lease).await {
+        Ok(lease) if lease.is_some_and(|lease| lease.is_fresh(cluster.clock.now())) => "is running".into(),
         Ok(_) => return Ok(()),
         Err(fault) => format!("may be running ({fault})"),
     };
@@ -214,20 +217,20 @@ async fn refuse_a_live_cluster(engine: &Engine, remains: &Remains, settings: &Se
     )
 }
 
-async fn name_leftovers(remains: &Remains, finisher: &Finisher<'_>, engine: &Engine) {
+async fn name_leftovers(remains: &Remains, runner: &Runner<'_>, cluster: &Cluster) {
     for claim in remains.claims.iter().filter(|claim| claim.is_ec2) {
         let why = format!("still exists, with finalizers [{}]", claim.meta.finalizers.join(", "));
-        finisher.leave(Job::Claim(claim.clone()).name(), &why);
+        runner.leave(Job::Claim(claim.clone()).name(), &why);
     }
     let own_claims: Vec<_> =
         remains.claims.iter().filter(|claim| claim.is_ec2).filter_map(|claim| claim.instance()).collect();
     for instance in remains.instances.iter().filter(|instance| !own_claims.contains(&&instance.id)) {
         // The list may lag behind an instance that was seen terminated.
-        let sighting = engine.cloud.sight(&instance.id, None, Urgency::Prompt).await;
-        if !sighting
-            .is_ok_and(|(sighting, _)| sighting.instance().is_some_and(|instance| instance.state == State::Terminated))
-        {
-            finisher.leave(Job::Orphan(instance.id.clone()).name(), &format!("still {}", instance.state));
+        let description = cluster.ec2.describe(&instance.id, None, Urgency::Prompt).await;
+        if !description.is_ok_and(|(description, _)| {
+            description.instance().is_some_and(|instance| instance.state == InstanceState::Terminated)
+        }) {
+            runner.leave(Job::Orphan(instance.id.clone()).name(), &format!("still {}", instance.state));
         }
     }
 }
@@ -236,7 +239,7 @@ async fn name_leftovers(remains: &Remains, finisher: &Finisher<'_>, engine: &Eng
 async fn mention_others(kube: &Kube) {
     let mut names = vec![];
     for (kind, path) in OTHER_OBJECTS {
-        let objects: Vec<Value> = kube.list("list", path, Selection::All).await.unwrap_or_default();
+        let objects: Vec<Value> = kube.list(Call::LIST, path, Selection::All).await.unwrap_or_default();
         names.extend(
             objects
                 .iter()
@@ -246,7 +249,7 @@ async fn mention_others(kube: &Kube) {
     let foreign = kube.claims().await.unwrap_or_default().into_iter().filter(|claim| !claim.is_ec2);
     names.extend(foreign.map(|claim| format!("NodeClaim {} (not of an EC2NodeClass)", claim.meta.name)));
     let nodes = kube.nodes().await.unwrap_or_default();
-    names.extend(nodes.iter().filter(|node| node.meta.is_held()).map(|node| format!("Node {}", node.meta.name)));
+    names.extend(nodes.iter().filter(|node| node.meta.has_finalizer()).map(|node| format!("Node {}", node.meta.name)));
     if !names.is_empty() {
         say(format_args!("Other Karpenter objects remain: {}.", names.join(", ")));
     }

@@ -1,14 +1,14 @@
 //! `terminate`: finish one claim now.
 
 use super::{
-    finish::{Attended, Finisher, Job},
     output::span,
+    runner::{Attended, Job, Runner},
     session::{Purpose, Session},
 };
 use crate::{
-    settings::Settings,
-    termination::{Cause, Order, TimeExt, parse_duration},
-    text::printable,
+    fleet::Connector,
+    model::{Cause, TimeExt, parse_duration, printable},
+    policy::Order,
 };
 use anyhow::{Context, ensure};
 use std::time::Duration;
@@ -24,15 +24,15 @@ pub const EXAMPLES: &str = "Examples:
 pub struct Args {
     /// A NodeClaim, its Node or its instance id
     name: String,
-    /// The time from now after which budgets and do-not-disrupt no longer hold it. An earlier deadline stays
+    /// The time from now after which budgets and do-not-disrupt no longer hold it, unless the claim has an earlier deadline
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     deadline: Option<Duration>,
     #[command(flatten)]
     attended: Attended,
 }
 
-pub async fn run(settings: Settings, args: Args) -> anyhow::Result<()> {
-    let session = Session::open(&settings, Purpose::End).await?;
+pub async fn run(connector: &Connector, args: Args) -> anyhow::Result<()> {
+    let session = Session::open(connector, Purpose::End).await?;
     let missing = || {
         format!(
             "{} has no NodeClaim. An instance without one is ended by: nodeclaim-reaper sweep --terminate",
@@ -49,12 +49,12 @@ pub async fn run(settings: Settings, args: Args) -> anyhow::Result<()> {
     session
         .confirm(&format!("This drains and terminates {}.{}", job.name(), force.unwrap_or_default()), args.attended.yes)
         .await?;
-    let deadline = args.deadline.map(|deadline| session.engine.clock.now().plus(deadline));
-    let mut finisher = Finisher::new(
-        &session.engine,
+    let deadline = args.deadline.map(|deadline| session.cluster.clock.now().plus(deadline));
+    let mut runner = Runner::new(
+        &session.cluster,
         Order { cause: Cause::Operator, deadline, overrides_admission: true },
         args.attended.timeout,
     );
-    finisher.run(&[job]).await?;
-    finisher.conclude()
+    runner.run(&[job]).await?;
+    runner.conclude()
 }

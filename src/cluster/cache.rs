@@ -2,9 +2,9 @@
 
 use super::freshness::Freshness;
 use crate::{
-    recent::Recent,
-    telemetry::{METRICS, metrics::Dropped},
-    termination::{Attachment, Claim, Fault, InstanceId, Meta, Node, Note, Uid, mins, secs},
+    model::{Annotation, Attachment, Claim, Fault, InstanceId, Meta, Node, Uid, mins, secs},
+    runtime::Recent,
+    telemetry::{Dropped, Metrics},
 };
 use parking_lot::{Mutex, RwLock};
 use std::{
@@ -160,7 +160,6 @@ impl<T: Cached> Store<T> {
     }
 }
 
-#[derive(Default)]
 pub struct Cache {
     pub claims: Store<Claim>,
     pub nodes: Store<Node>,
@@ -171,9 +170,23 @@ pub struct Cache {
     recorded: Mutex<Recent<Uid>>,
     changes: OnceLock<mpsc::Sender<Change>>,
     overflowed: AtomicBool,
+    metrics: Arc<Metrics>,
 }
 
 impl Cache {
+    pub fn new(metrics: Arc<Metrics>) -> Self {
+        Self {
+            claims: Store::default(),
+            nodes: Store::default(),
+            attachments: Store::default(),
+            vanished: Mutex::default(),
+            recorded: Mutex::default(),
+            changes: OnceLock::new(),
+            overflowed: false.into(),
+            metrics,
+        }
+    }
+
     pub fn is_current(&self) -> bool {
         [&self.claims.current, &self.nodes.current, &self.attachments.current]
             .iter()
@@ -242,7 +255,7 @@ impl Cache {
         }
         let marks = |object: &T| {
             let meta = object.meta();
-            (meta.deleted, meta.time(Note::Deadline), meta.note(Note::Maintenance).map(str::to_owned))
+            (meta.deleted, meta.time(Annotation::Deadline), meta.annotation(Annotation::Maintenance).map(str::to_owned))
         };
         if old.as_deref().map(marks).unwrap_or_default() != marks(&new) {
             self.announce(T::change(old, Some(new)));
@@ -286,7 +299,7 @@ impl Cache {
             && sender.try_send(change).is_err()
         {
             self.overflowed.store(true, Relaxed);
-            METRICS.count_dropped(Dropped::Change, 1);
+            self.metrics.count_dropped(Dropped::Change, 1);
         }
     }
 }

@@ -2,14 +2,13 @@
 
 use super::{
     Api, Write, Written,
+    errors::{Asked, classify, classify_answer, is_not_served, no_answer},
     wire::{BudgetObject, ShiftEvent, VolumeClaim},
 };
 use crate::{
-    classify::{self, Asked},
-    slots::step_aside_when_slow,
-    telemetry::{Dependency, HEALTH, METRICS, metrics::count_call},
-    termination::{Budget, Claim, Code, Fault, Node, Pod, Renewal, Shift, is_object_name, secs},
-    text::{chain, printable},
+    model::{Budget, Claim, Code, Fault, Node, Pod, Renewal, Shift, error_chain, is_object_name, printable, secs},
+    runtime::step_aside_when_slow,
+    telemetry::{ApiCall, Dependency, Telemetry},
 };
 use anyhow::anyhow;
 use async_trait::async_trait;
@@ -34,7 +33,6 @@ pub const LEASES: &str = "/apis/coordination.k8s.io/v1/leases";
 const EVENTS: &str = "/api/v1/namespaces/default/events";
 const PAGE_SIZE: u32 = 250;
 const TIMEOUT: Duration = secs(10);
-const PAGE_TIMEOUT: Duration = secs(20);
 /// The API server waits for webhooks, and gives up on a write after 34 s.
 const WRITE_TIMEOUT: Duration = secs(40);
 /// Each call in flight takes a connection. Reads and writes have this many each.
@@ -42,6 +40,25 @@ const IN_FLIGHT: usize = 32;
 /// A write that takes longer may be waiting for a webhook. 200 of those then hold up the others for about 2 s.
 const SLOW_WRITE: Duration = Duration::from_millis(400);
 const SLOW_WRITES: usize = 256;
+
+/// How a request is made, and under which name it is counted.
+#[derive(Clone, Copy)]
+pub struct Call {
+    counted_as: ApiCall,
+    waits_its_turn: bool,
+    timeout: Duration,
+}
+
+impl Call {
+    pub const GET: Self = Self { counted_as: ApiCall::Get, waits_its_turn: true, timeout: TIMEOUT };
+    pub const LIST: Self = Self { counted_as: ApiCall::List, ..Self::GET };
+    pub const REVIEW: Self = Self { counted_as: ApiCall::Review, ..Self::GET };
+    /// A Lease must be renewed on time however busy the workers are.
+    pub const LEASE: Self = Self { counted_as: ApiCall::Lease, waits_its_turn: false, timeout: TIMEOUT };
+    /// The cache must not wait behind the passes that are waiting for it.
+    pub const CHECK_CACHE: Self = Self { counted_as: ApiCall::Watch, waits_its_turn: false, timeout: TIMEOUT };
+    pub const FILL_CACHE: Self = Self { timeout: secs(20), ..Self::CHECK_CACHE };
+}
 
 /// Which objects of a collection to list.
 #[derive(Clone, Copy)]
@@ -54,6 +71,7 @@ pub enum Selection<'a> {
 
 pub struct Kube {
     pub(super) client: Client,
+    pub(super) telemetry: Telemetry,
     pub server: String,
     /// For `teardown`, where the CRD may have been removed with Karpenter.
     pub crd_is_optional: bool,
@@ -69,7 +87,11 @@ pub fn escaped(text: &str) -> impl Display {
 }
 
 impl Kube {
-    pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> anyhow::Result<Self> {
+    pub async fn connect(
+        kubeconfig: Option<&Path>,
+        context: Option<&str>,
+        telemetry: Telemetry,
+    ) -> anyhow::Result<Self> {
         let options = KubeConfigOptions { context: context.map(Into::into), ..Default::default() };
         // A kubeconfig that was asked for and does not load must not fall back to the cluster we run in.
         let asked = context.is_some() || std::env::var_os("KUBECONFIG").is_some_and(|path| !path.is_empty());
@@ -84,7 +106,7 @@ impl Kube {
         let mut config = config.map_err(|error| match error {
             // The parser's own message quotes the file, which holds tokens.
             KubeconfigError::Parse(_) => anyhow!("the kubeconfig is not valid; `kubectl config view` shows where"),
-            error => anyhow!("cannot load the kubeconfig: {}", chain(&error)),
+            error => anyhow!("cannot load the kubeconfig: {}", error_chain(&error)),
         })?;
         config.default_retry = false;
         config.connect_timeout = Some(secs(5));
@@ -95,9 +117,10 @@ impl Kube {
             url.port().map_or(String::new(), |port| format!(":{port}"))
         );
         let client =
-            Client::try_from(config).map_err(|error| anyhow!("cannot use the kubeconfig: {}", chain(&error)))?;
+            Client::try_from(config).map_err(|error| anyhow!("cannot use the kubeconfig: {}", error_chain(&error)))?;
         Ok(Self {
             client,
+            telemetry,
             server,
             crd_is_optional: false,
             reads: Semaphore::new(IN_FLIGHT),
@@ -110,22 +133,14 @@ impl Kube {
         self.client.default_namespace()
     }
 
-    /// `operation` labels the call in metrics.
-    pub async fn call(
-        &self,
-        operation: &str,
-        method: Method,
-        path: &str,
-        body: Option<&Value>,
-    ) -> Result<Vec<u8>, Fault> {
-        // A Lease must be renewed on time however busy the workers are.
-        let _slot = if operation == "lease" { None } else { self.reads.acquire().await.ok() };
-        self.exchange(operation, method, path, body, Asked::Other, TIMEOUT).await
+    pub async fn call(&self, call: Call, method: Method, path: &str, body: Option<&Value>) -> Result<Vec<u8>, Fault> {
+        let _turn = if call.waits_its_turn { self.reads.acquire().await.ok() } else { None };
+        self.exchange(call.counted_as, method, path, body, Asked::Other, call.timeout).await
     }
 
     async fn exchange(
         &self,
-        operation: &str,
+        counted_as: ApiCall,
         method: Method,
         path: &str,
         body: Option<&Value>,
@@ -137,60 +152,61 @@ impl Kube {
             .header(header::CONTENT_TYPE, content_type)
             .header(header::USER_AGENT, concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION")))
             .body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default().into())
-            .map_err(|error| Fault::permanent(chain(&error)))?;
+            .map_err(|error| Fault::permanent(error_chain(&error)))?;
         let exchange = async {
-            let (head, body) =
-                self.client.send(request).await.map_err(|error| classify::kubernetes(&error))?.into_parts();
-            let body = body.collect_bytes().await.map_err(|error| classify::kubernetes(&error))?;
+            let (head, body) = self.client.send(request).await.map_err(|error| classify(&error))?.into_parts();
+            let body = body.collect_bytes().await.map_err(|error| classify(&error))?;
             if head.status.is_success() {
                 return Ok(body.into());
             }
             let retry_after = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok());
-            Err(classify::kubernetes_answer(head.status.as_u16(), retry_after, &body, asked))
+            Err(classify_answer(head.status.as_u16(), retry_after, &body, asked))
         };
-        let result = timeout(patience, exchange)
-            .await
-            .unwrap_or_else(|_| Err(Fault::unavailable("the API server did not answer in time")));
-        count_call(&METRICS.api_calls, operation, &result);
-        HEALTH.report(Dependency::Kubernetes, result.as_ref().err().filter(|fault| fault.is_outage()));
+        let result = timeout(patience, exchange).await.unwrap_or_else(|_| Err(no_answer()));
+        self.telemetry.metrics.count_api_call(counted_as, &result);
+        self.telemetry.health.report(Dependency::Kubernetes, result.as_ref().err().filter(|fault| fault.is_outage()));
         result
     }
 
-    pub async fn get<T: DeserializeOwned>(&self, operation: &str, path: &str) -> Result<Option<T>, Fault> {
-        match self.call(operation, Method::GET, path, None).await {
+    pub async fn get<T: DeserializeOwned>(&self, call: Call, path: &str) -> Result<Option<T>, Fault> {
+        match self.call(call, Method::GET, path, None).await {
             Err(fault) if fault.code == Code::NotFound => Ok(None),
             result => decode(&result?).map(Some),
         }
     }
 
     pub async fn nodes(&self) -> Result<Vec<Node>, Fault> {
-        self.list("list", NODES, Selection::All).await
+        self.list(Call::LIST, NODES, Selection::All).await
     }
 
     /// A name that no object can have is not asked for, since the API server would call it a bad request for ever.
     async fn get_named<T: DeserializeOwned>(&self, collection: &str, name: &str) -> Result<Option<T>, Fault> {
-        if is_object_name(name) { self.get("get", &format!("{collection}/{}", escaped(name))).await } else { Ok(None) }
+        if is_object_name(name) {
+            self.get(Call::GET, &format!("{collection}/{}", escaped(name))).await
+        } else {
+            Ok(None)
+        }
     }
 
     pub(super) fn is_absent_crd(&self, fault: &Fault) -> bool {
-        self.crd_is_optional && fault.message == classify::NOT_SERVED
+        self.crd_is_optional && is_not_served(fault)
     }
 
     pub async fn list<T: DeserializeOwned>(
         &self,
-        operation: &str,
+        call: Call,
         path: &str,
         selection: Selection<'_>,
     ) -> Result<Vec<T>, Fault> {
         let mut items = vec![];
-        self.for_each(operation, path, selection, |item| items.push(item)).await?;
+        self.for_each(call, path, selection, |item| items.push(item)).await?;
         Ok(items)
     }
 
     /// All pages are of one moment, no older than the first call. Returns that moment's version.
     pub(super) async fn for_each<T: DeserializeOwned>(
         &self,
-        operation: &str,
+        call: Call,
         path: &str,
         selection: Selection<'_>,
         mut take: impl FnMut(T),
@@ -207,15 +223,7 @@ impl Kube {
         };
         let mut url = query.clone();
         loop {
-            // The cache must not wait behind the passes that are waiting for it.
-            let body = match (operation, selection) {
-                ("watch", Selection::All) => {
-                    self.exchange(operation, Method::GET, &url, None, Asked::Other, PAGE_TIMEOUT).await
-                }
-                ("watch", _) => self.exchange(operation, Method::GET, &url, None, Asked::Other, TIMEOUT).await,
-                _ => self.call(operation, Method::GET, &url, None).await,
-            };
-            let page: Page<T> = decode(&body?)?;
+            let page: Page<T> = decode(&self.call(call, Method::GET, &url, None).await?)?;
             page.items.into_iter().flatten().for_each(&mut take);
             match page.metadata.continue_.filter(|token| !token.is_empty()) {
                 Some(token) => url = format!("{query}&continue={}", escaped(&token)),
@@ -241,7 +249,7 @@ impl Api for Kube {
     }
 
     async fn claims(&self) -> Result<Vec<Claim>, Fault> {
-        match self.list("list", CLAIMS, Selection::All).await {
+        match self.list(Call::LIST, CLAIMS, Selection::All).await {
             Err(fault) if self.is_absent_crd(&fault) => Ok(vec![]),
             result => result,
         }
@@ -252,12 +260,12 @@ impl Api for Kube {
     }
 
     async fn pods(&self, node: &str) -> Result<Vec<Pod>, Fault> {
-        self.list("list", "/api/v1/pods", Selection::Field("spec.nodeName", node)).await
+        self.list(Call::LIST, "/api/v1/pods", Selection::Field("spec.nodeName", node)).await
     }
 
     async fn budgets(&self, namespace: &str, pods: &[Pod]) -> Result<Vec<Budget>, Fault> {
         let path = format!("/apis/policy/v1/namespaces/{}/poddisruptionbudgets", escaped(namespace));
-        let budgets: Vec<BudgetObject> = self.list("list", &path, Selection::All).await?;
+        let budgets: Vec<BudgetObject> = self.list(Call::LIST, &path, Selection::All).await?;
         let pods = || pods.iter().filter(|pod| pod.namespace == namespace);
         Ok(budgets.into_iter().filter_map(|budget| budget.applied_to(pods())).collect())
     }
@@ -272,20 +280,22 @@ impl Api for Kube {
     }
 
     async fn zonal_shifts(&self) -> Result<Vec<(String, Shift)>, Fault> {
-        let events = self.list("list", EVENTS, Selection::Field("involvedObject.kind", "NodePool")).await?;
+        let events = self.list(Call::LIST, EVENTS, Selection::Field("involvedObject.kind", "NodePool")).await?;
         Ok(events.into_iter().filter_map(ShiftEvent::shift).collect())
     }
 
     async fn write(&self, write: Write<'_>, body: Value, send_by: Option<Instant>) -> Result<Written, Fault> {
-        let (operation, method, path) = match write {
-            Write::PatchClaim(name) => ("patch", Method::PATCH, format!("{CLAIMS}/{}", escaped(name))),
-            Write::PatchClaimStatus(name) => ("patch", Method::PATCH, format!("{CLAIMS}/{}/status", escaped(name))),
-            Write::DeleteClaim(name) => ("delete", Method::DELETE, format!("{CLAIMS}/{}", escaped(name))),
-            Write::PatchNode(name) => ("patch", Method::PATCH, format!("{NODES}/{}", escaped(name))),
-            Write::DeleteNode(name) => ("delete", Method::DELETE, format!("{NODES}/{}", escaped(name))),
-            Write::Evict(pod) => ("evict", Method::POST, format!("{}/eviction", pod_path(pod))),
-            Write::DeletePod(pod) => ("delete", Method::DELETE, pod_path(pod)),
-            Write::CreateEvent => ("event", Method::POST, EVENTS.into()),
+        let (counted_as, method, path) = match write {
+            Write::PatchClaim(name) => (ApiCall::Patch, Method::PATCH, format!("{CLAIMS}/{}", escaped(name))),
+            Write::PatchClaimStatus(name) => {
+                (ApiCall::Patch, Method::PATCH, format!("{CLAIMS}/{}/status", escaped(name)))
+            }
+            Write::DeleteClaim(name) => (ApiCall::Delete, Method::DELETE, format!("{CLAIMS}/{}", escaped(name))),
+            Write::PatchNode(name) => (ApiCall::Patch, Method::PATCH, format!("{NODES}/{}", escaped(name))),
+            Write::DeleteNode(name) => (ApiCall::Delete, Method::DELETE, format!("{NODES}/{}", escaped(name))),
+            Write::Evict(pod) => (ApiCall::Evict, Method::POST, format!("{}/eviction", pod_path(pod))),
+            Write::DeletePod(pod) => (ApiCall::Delete, Method::DELETE, pod_path(pod)),
+            Write::CreateEvent => (ApiCall::Event, Method::POST, EVENTS.into()),
         };
         let asked =
             if matches!(write, Write::Evict(_) | Write::DeletePod(_)) { Asked::RemovePod } else { Asked::Other };
@@ -294,7 +304,7 @@ impl Api for Kube {
         if send_by.is_some_and(|send_by| Instant::now() > send_by) {
             return Err(Fault::stale());
         }
-        let exchange = self.exchange(operation, method, &path, Some(&body), asked, patience);
+        let exchange = self.exchange(counted_as, method, &path, Some(&body), asked, patience);
         let answer = step_aside_when_slow(slot, SLOW_WRITE, &self.slow_writes, exchange).await?;
         // A deletion that is complete answers with a Status in place of the object.
         Ok(match write {

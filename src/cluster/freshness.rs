@@ -1,6 +1,6 @@
 //! Up to when a watch is known to have delivered every change. Proving that costs requests, so it is done on demand.
 
-use crate::termination::secs;
+use crate::model::secs;
 use parking_lot::Mutex;
 use std::time::Duration;
 use tokio::{sync::Notify, time::Instant};

@@ -2,10 +2,10 @@
 
 use super::{
     Kube,
-    client::{LEASES, Selection, escaped},
+    client::{Call, LEASES, Selection, escaped},
     wire::read_time_of_event,
 };
-use crate::termination::{Fault, Renewal, ZonalShifts, secs};
+use crate::model::{Fault, Renewal, ZonalShifts, printable, secs};
 use async_trait::async_trait;
 use http::Method;
 use jiff::Timestamp;
@@ -59,7 +59,7 @@ pub enum Trouble {
 
 impl QueueNames {
     pub fn work_queue(&self) -> String {
-        self.queue.as_deref().map_or("a queue in its own memory".into(), crate::text::printable)
+        self.queue.as_deref().map_or("a queue in its own memory".into(), printable)
     }
 
     pub fn overlap(&self, other: &Self) -> bool {
@@ -124,7 +124,7 @@ impl KubeLease {
 #[async_trait]
 impl LeaseStore for KubeLease {
     async fn read(&self) -> Result<Option<Lease>, Fault> {
-        self.kube.get("lease", &self.path()).await
+        self.kube.get(Call::LEASE, &self.path()).await
     }
 
     async fn write(&self, lease: Lease) -> Result<(), Fault> {
@@ -146,18 +146,18 @@ impl LeaseStore for KubeLease {
             Some(_) => (Method::PUT, self.path()),
             None => (Method::POST, self.collection.clone()),
         };
-        self.kube.call("lease", method, &path, Some(&object)).await.map(drop)
+        self.kube.call(Call::LEASE, method, &path, Some(&object)).await.map(drop)
     }
 }
 
 impl Kube {
     /// In any namespace.
     pub async fn leases_named(&self, name: &str) -> Result<Vec<Lease>, Fault> {
-        self.list("lease", LEASES, Selection::Field("metadata.name", name)).await
+        self.list(Call::LEASE, LEASES, Selection::Field("metadata.name", name)).await
     }
 
     /// The Lease of every fleet in the cluster. One of an earlier release has no label, and is found only by `name`.
     pub async fn fleet_leases(&self, name: &str) -> Result<Vec<Lease>, Fault> {
-        Ok([self.leases_named(name).await?, self.list("lease", LEASES, Selection::Label(LABEL)).await?].concat())
+        Ok([self.leases_named(name).await?, self.list(Call::LEASE, LEASES, Selection::Label(LABEL)).await?].concat())
     }
 }

@@ -1,18 +1,19 @@
-//! The Kubernetes side: reads, caches, the bridge, Leases and the writer.
+//! The Kubernetes side: reads, caches, Leases and the writer.
 
-pub mod bridge;
 mod cache;
 mod client;
+pub mod errors;
 mod freshness;
 pub mod lease;
 mod watch;
 mod wire;
-pub mod writer;
+mod writer;
 
 pub use cache::{Cache, Change, is_newer};
-pub use client::{Kube, Selection, decode};
+pub use client::{Call, Kube, Selection, decode};
+pub use writer::{Changed, Writer};
 
-use crate::termination::{Budget, Claim, Fault, Node, Pod, Renewal, Shift};
+use crate::model::{Budget, Claim, Fault, Node, Pod, Renewal, Shift};
 use async_trait::async_trait;
 use serde_json::Value;
 use tokio::time::Instant;

@@ -6,14 +6,13 @@
 use super::{
     Api, Cache, Kube,
     cache::Cached,
-    client::{ATTACHMENTS, CLAIMS, NODES, Selection, decode},
+    client::{ATTACHMENTS, CLAIMS, Call, NODES, Selection, decode, escaped},
+    errors::{classify, no_answer},
 };
 use crate::{
-    classify,
-    queue::schedule::Outage,
-    telemetry::{Dependency, HEALTH, METRICS, metrics::count_call},
-    termination::{Attachment, Claim, Fault, Node, secs},
-    text::chain,
+    model::{Attachment, Claim, Fault, Node, error_chain, secs},
+    runtime::Outage,
+    telemetry::{ApiCall, Dependency},
 };
 use futures::{AsyncBufReadExt, StreamExt};
 use serde::{Deserialize, de::DeserializeOwned};
@@ -49,7 +48,7 @@ impl Kube {
     pub async fn load(&self, cache: &Cache) -> Result<(), Fault> {
         cache.load(self.claims().await?);
         cache.load(self.nodes().await?);
-        cache.load::<Attachment>(self.list("list", ATTACHMENTS, Selection::All).await?);
+        cache.load::<Attachment>(self.list(Call::LIST, ATTACHMENTS, Selection::All).await?);
         Ok(())
     }
 
@@ -69,7 +68,7 @@ impl Kube {
             let Err(fault) = self.follow::<T>(cache, path, &mut outage).await;
             T::store(cache).set_current(false);
             let fault = Fault { message: format!("watching {path}: {fault}"), ..fault };
-            HEALTH.report(Dependency::Cache, Some(&fault));
+            self.telemetry.health.report(Dependency::Cache, Some(&fault));
             outage.pause(&fault).await;
         }
     }
@@ -93,7 +92,7 @@ impl Kube {
                     () = freshness.until_wanted() => continue,
                 }
             };
-            count_call(&METRICS.api_calls, "watch", &watched);
+            self.telemetry.metrics.count_api_call(ApiCall::Watch, &watched);
             watched?;
             outage.end();
             // A server that is shutting down ends each watch at once.
@@ -108,13 +107,13 @@ impl Kube {
             listed.insert(object.meta().name.clone());
             cache.apply(object);
         };
-        let version = self.for_each("watch", path, Selection::All, apply).await;
+        let version = self.for_each(Call::FILL_CACHE, path, Selection::All, apply).await;
         if version.as_ref().err().is_none_or(|fault| self.is_absent_crd(fault)) {
             cache.retain::<T>(&listed);
             T::store(cache).freshness.advance(started);
         }
         if version.is_ok() && cache.is_current() {
-            HEALTH.report(Dependency::Cache, None);
+            self.telemetry.health.report(Dependency::Cache, None);
         }
         version
     }
@@ -122,7 +121,7 @@ impl Kube {
     /// A consistent list of nothing, for its version alone.
     async fn latest_version(&self, path: &str) -> Result<String, Fault> {
         let nothing = Selection::Field("metadata.name", "nodeclaim-reaper-no-such-object");
-        self.for_each("watch", path, nothing, drop::<Value>).await
+        self.for_each(Call::CHECK_CACHE, path, nothing, drop::<Value>).await
     }
 
     /// `latest` is a version to prove the cache against, and when it was asked for.
@@ -133,17 +132,18 @@ impl Kube {
         version: &mut String,
         latest: Option<(String, Instant)>,
     ) -> Result<(), Fault> {
-        let (lasts, freshness) = (if latest.is_some() { PROVING_WATCH } else { WATCH }, &T::store(cache).freshness);
+        let lasts = if latest.is_some() { PROVING_WATCH } else { WATCH };
+        let freshness = &T::store(cache).freshness;
         let url = format!(
             "{path}?watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={}",
             lasts.as_secs(),
-            super::client::escaped(version)
+            escaped(version)
         );
-        let request = http::Request::get(url).body(vec![]).map_err(|error| Fault::permanent(chain(&error)))?;
+        let request = http::Request::get(url).body(vec![]).map_err(|error| Fault::permanent(error_chain(&error)))?;
         let (opened, mut quiet) = (Instant::now(), true);
         let stream = timeout(OPEN_TIMEOUT, self.client.request_stream(request)).await.map_err(|_| no_answer())?;
         let answered = Instant::now();
-        let mut lines = pin!(stream.map_err(|error| classify::kubernetes(&error))?.lines());
+        let mut lines = pin!(stream.map_err(|error| classify(&error))?.lines());
         loop {
             if let Some((latest, asked_at)) = &latest
                 && has_reached(version, latest)
@@ -151,7 +151,7 @@ impl Kube {
                 freshness.advance(*asked_at);
             }
             let Some(line) = timeout(lasts + OVERDUE, lines.next()).await.map_err(|_| no_answer())? else { break };
-            let line = line.map_err(|error| Fault::unavailable(format!("the watch broke: {}", chain(&error))))?;
+            let line = line.map_err(|error| Fault::unavailable(format!("the watch broke: {}", error_chain(&error))))?;
             let Event { r#type: kind, object } = decode(line.as_bytes())?;
             quiet &= matches!(kind, Kind::Bookmark);
             *version = apply::<T>(cache, kind, object.get().as_bytes())?;
@@ -182,14 +182,10 @@ fn apply<T: Cached + DeserializeOwned>(cache: &Cache, kind: Kind, json: &[u8]) -
             let version = bookmark["metadata"]["resourceVersion"].as_str();
             version.map(Into::into).ok_or_else(|| Fault::unavailable("a bookmark has no resourceVersion"))
         }
-        Kind::Error => Err(classify::kubernetes(&kube::Error::Api(decode(json)?))),
+        Kind::Error => Err(classify(&kube::Error::Api(decode(json)?))),
     }
 }
 
 fn has_reached(version: &str, latest: &str) -> bool {
     matches!((version.parse::<u64>(), latest.parse()), (Ok(version), Ok(latest)) if version >= latest)
-}
-
-fn no_answer() -> Fault {
-    Fault::unavailable("the API server did not answer in time")
 }

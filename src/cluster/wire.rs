@@ -2,9 +2,9 @@
 //!
 //! One object that cannot be read fails its whole list, so no value that the API server accepts may be an error here.
 
-use crate::termination::{
-    Attachment, Budget, Claim, Condition, Conditions, LB_EXCLUSION, Meta, NODEPOOL, Node, Phase, Pod, Provider, Shift,
-    Taint, TimeExt, Toleration, Truth, Uid, is_object_name, mins, read_duration, read_time, secs,
+use crate::model::{
+    Attachment, Budget, Claim, Condition, ConditionStatus, Conditions, LB_EXCLUSION, Meta, NODEPOOL, Node, Pod,
+    PodPhase, Provider, Shift, Taint, TimeExt, Toleration, Uid, is_object_name, mins, read_duration, read_time, secs,
 };
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
@@ -87,7 +87,7 @@ impl From<Metadata> for Meta {
             created: metadata.creation_timestamp,
             deleted: metadata.deletion_timestamp.or_never(),
             finalizers: metadata.finalizers,
-            notes: metadata
+            annotations: metadata
                 .annotations
                 .into_iter()
                 .filter_map(|(key, value)| Some((key.parse().ok()?, value)))
@@ -116,7 +116,7 @@ struct ClaimStatus {
 #[serde(rename_all = "camelCase")]
 struct WireCondition {
     r#type: Box<str>,
-    status: Truth,
+    status: ConditionStatus,
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<Box<str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -188,7 +188,7 @@ struct NodeSpec {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct CoreStatus {
-    phase: Phase,
+    phase: PodPhase,
     start_time: Time,
     conditions: Vec<CoreCondition>,
 }

@@ -1,12 +1,15 @@
 //! The only code that changes claims, Nodes and pods.
 //!
 //! A patch carries what changes and the `resourceVersion` that the decision saw; a deletion or an
-//! eviction carries the UID. Each write leaves its result in the facts, for the action after it.
+//! eviction carries the UID.
 
 use super::{Api, Cache, Write, Written};
-use crate::termination::{
-    Action, Class, Code, Eviction, FINALIZER, Facts, Fault, LB_EXCLUSION, Meta, Notes, Notice, Pod, Reason, Taint,
-    TimeExt, secs,
+use crate::{
+    model::{
+        Annotations, Claim, Class, Code, Conditions, Eviction, FINALIZER, Fault, LB_EXCLUSION, Meta, Node, Pod, Reason,
+        Taint, TimeExt, Uid,
+    },
+    policy::KubeEvent,
 };
 use futures::future::join_all;
 use jiff::Timestamp;
@@ -20,25 +23,193 @@ use std::{
 use tokio::{sync::Semaphore, time::Instant};
 
 const PARALLEL_EVICTIONS: usize = 8;
-/// Pods that a hanging webhook has kept waiting this long are left for the next pass, so that the block is named.
-const EVICT_FOR: Duration = secs(15);
 
 pub struct Writer<'a> {
     pub api: &'a dyn Api,
     pub cache: &'a Cache,
     pub further_evictions: &'a Semaphore,
+    pub now: Timestamp,
     /// When the evidence for these writes becomes too old.
     pub send_by: Option<Instant>,
 }
 
-fn annotations(meta: &Meta, notes: &Notes) -> Map<String, Value> {
-    let changed = notes.iter().filter(|(note, value)| meta.notes.get(note) != value.as_ref());
-    changed.map(|(note, value)| (note.to_string(), json!(value))).collect()
+/// What a write did to its object.
+pub enum Changed<T> {
+    /// It was already so, and nothing was sent.
+    No,
+    To(Arc<T>),
+    Gone,
+}
+
+impl Writer<'_> {
+    pub async fn annotate(&self, claim: &Claim, annotations: &Annotations) -> Result<Changed<Claim>, Fault> {
+        let changes = changed_annotations(&claim.meta, annotations);
+        if changes.is_empty() {
+            return Ok(Changed::No);
+        }
+        let patch = versioned(&claim.meta, json!({"metadata": {"annotations": changes}}));
+        self.write_claim(Write::PatchClaim(&claim.meta.name), patch).await
+    }
+
+    pub async fn set_conditions(&self, claim: &Claim, conditions: &Conditions) -> Result<Changed<Claim>, Fault> {
+        if *conditions == claim.conditions {
+            return Ok(Changed::No);
+        }
+        let patch = versioned(&claim.meta, json!({"status": {"conditions": conditions}}));
+        self.write_claim(Write::PatchClaimStatus(&claim.meta.name), patch).await
+    }
+
+    pub async fn delete_claim(&self, claim: &Claim) -> Result<Changed<Claim>, Fault> {
+        let Some(options) = deletion(&claim.meta) else { return Ok(Changed::No) };
+        self.write_claim(Write::DeleteClaim(&claim.meta.name), options).await
+    }
+
+    pub async fn release_claim(&self, claim: &Claim) -> Result<Changed<Claim>, Fault> {
+        let Some(patch) = without_finalizer(&claim.meta) else { return Ok(Changed::No) };
+        self.write_claim(Write::PatchClaim(&claim.meta.name), patch).await
+    }
+
+    pub async fn cordon(&self, node: &Node, annotations: &Annotations) -> Result<Changed<Node>, Fault> {
+        let mut patch = versioned(&node.meta, json!({}));
+        if !node.is_tainted() {
+            let taints = [&node.taints[..], &[Taint::disrupted()]].concat();
+            patch["spec"] = json!({"taints": taints});
+        }
+        if !node.excluded_from_load_balancers {
+            patch["metadata"]["labels"] = json!({LB_EXCLUSION: "karpenter"});
+        }
+        if !annotations.is_empty() {
+            patch["metadata"]["annotations"] = changed_annotations(&node.meta, annotations).into();
+        }
+        self.write_node(Write::PatchNode(&node.meta.name), patch).await
+    }
+
+    pub async fn delete_node(&self, node: &Node) -> Result<Changed<Node>, Fault> {
+        let Some(options) = deletion(&node.meta) else { return Ok(Changed::No) };
+        self.write_node(Write::DeleteNode(&node.meta.name), options).await
+    }
+
+    pub async fn release_node(&self, node: &Node) -> Result<Changed<Node>, Fault> {
+        let Some(patch) = without_finalizer(&node.meta) else { return Ok(Changed::No) };
+        self.write_node(Write::PatchNode(&node.meta.name), patch).await
+    }
+
+    /// Those whose turn has not come `within` that time are postponed.
+    pub async fn evict(&self, pods: &[Pod], within: Duration) -> Vec<(Uid, Eviction)> {
+        self.remove_pods(pods, None, within).await
+    }
+
+    pub async fn delete_pods(&self, pods: &[Pod], grace: Duration, within: Duration) -> Vec<(Uid, Eviction)> {
+        self.remove_pods(pods, Some(grace), within).await
+    }
+
+    pub async fn notify_claim(&self, claim: &Claim, event: &KubeEvent) -> Result<(), Fault> {
+        self.notify("karpenter.sh/v1", "NodeClaim", &claim.meta, event).await
+    }
+
+    pub async fn notify_node(&self, node: &Node, event: &KubeEvent) -> Result<(), Fault> {
+        self.notify("v1", "Node", &node.meta, event).await
+    }
+
+    async fn write_claim(&self, write: Write<'_>, body: Value) -> Result<Changed<Claim>, Fault> {
+        let Written::Claim(claim) = self.api.write(write, body, self.send_by).await? else { return Ok(Changed::Gone) };
+        let claim = Arc::new(claim);
+        self.cache.claims.write_through(&claim);
+        Ok(Changed::To(claim))
+    }
+
+    async fn write_node(&self, write: Write<'_>, body: Value) -> Result<Changed<Node>, Fault> {
+        let node = match self.api.write(write, body, self.send_by).await {
+            Ok(Written::Node(node)) => Arc::new(node),
+            Ok(Written::Claim(_) | Written::Nothing) => return Ok(Changed::Gone),
+            Err(fault) if fault.code == Code::NotFound => return Ok(Changed::Gone),
+            Err(fault) => return Err(fault),
+        };
+        // The API server answers with an object that it has just removed, too.
+        let is_deleted = node.meta.deleted.is_some() || matches!(write, Write::DeleteNode(_));
+        if is_deleted && node.meta.finalizers.is_empty() {
+            return Ok(Changed::Gone);
+        }
+        self.cache.nodes.write_through(&node);
+        Ok(Changed::To(node))
+    }
+
+    /// Evicts them or, given a grace period, deletes them. One pod's refusal does not stop the others.
+    async fn remove_pods(&self, pods: &[Pod], grace: Option<Duration>, within: Duration) -> Vec<(Uid, Eviction)> {
+        // Passes start at different pods, so that a few slow ones cannot use up the time of each.
+        let first = self.now.as_millisecond().unsigned_abs() as usize % pods.len().max(1);
+        let waiting = &Mutex::new(pods[first..].iter().chain(&pods[..first]));
+        let started = Instant::now();
+        let next = || waiting.lock().next();
+        let work_through = |permit| async move {
+            let _permit = permit;
+            let mut answers = vec![];
+            while let Some(pod) = next() {
+                let answer = match grace {
+                    _ if started.elapsed() >= within => Eviction::Postponed,
+                    Some(grace) => self.delete_pod(pod, grace).await,
+                    None => self.evict_pod(pod).await,
+                };
+                answers.push((pod.uid.clone(), answer));
+            }
+            answers
+        };
+        let mut lanes = vec![work_through(None)];
+        while lanes.len() < pods.len().min(PARALLEL_EVICTIONS)
+            && let Ok(permit) = self.further_evictions.try_acquire()
+        {
+            lanes.push(work_through(Some(permit)));
+        }
+        join_all(lanes).await.concat()
+    }
+
+    async fn evict_pod(&self, pod: &Pod) -> Eviction {
+        let eviction = json!({
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name, "namespace": pod.namespace},
+            "deleteOptions": {"preconditions": {"uid": pod.uid}},
+        });
+        eviction_of(self.api.write(Write::Evict(pod), eviction, self.send_by).await)
+    }
+
+    async fn delete_pod(&self, pod: &Pod, grace: Duration) -> Eviction {
+        let options = json!({"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": grace.as_secs()});
+        let answer = eviction_of(self.api.write(Write::DeletePod(pod), options, self.send_by).await);
+        // One that is already leaving was only being hurried.
+        if let (Eviction::Refused(why), None) = (&answer, pod.deleted) {
+            return Eviction::Undeletable(why.clone());
+        }
+        answer
+    }
+
+    /// The Event's name makes a repeat a conflict.
+    async fn notify(&self, api_version: &str, kind: &str, meta: &Meta, event: &KubeEvent) -> Result<(), Fault> {
+        let mut hasher = DefaultHasher::new();
+        (event.reason, &event.message).hash(&mut hasher);
+        let event = json!({
+            "metadata": {"name": format!("{}.{:016x}", meta.uid, hasher.finish())},
+            "involvedObject": {"apiVersion": api_version, "kind": kind, "name": meta.name, "uid": meta.uid},
+            "type": if event.warning { "Warning" } else { "Normal" },
+            "reason": event.reason,
+            "message": event.message,
+            "source": {"component": env!("CARGO_PKG_NAME")},
+            "firstTimestamp": self.now.whole(),
+            "lastTimestamp": self.now.whole(),
+            "count": 1,
+        });
+        self.api.write(Write::CreateEvent, event, None).await.map(drop)
+    }
+}
+
+fn changed_annotations(meta: &Meta, annotations: &Annotations) -> Map<String, Value> {
+    let changed = annotations.iter().filter(|(key, value)| meta.annotations.get(key) != value.as_ref());
+    changed.map(|(key, value)| (key.to_string(), json!(value))).collect()
 }
 
 fn without_finalizer(meta: &Meta) -> Option<Value> {
     let others: Vec<_> = meta.finalizers.iter().filter(|finalizer| *finalizer != FINALIZER).collect();
-    meta.is_held().then(|| json!({"metadata": {"finalizers": others}}))
+    meta.has_finalizer().then(|| versioned(meta, json!({"metadata": {"finalizers": others}})))
 }
 
 fn deletion(meta: &Meta) -> Option<Value> {
@@ -50,186 +221,16 @@ fn versioned(meta: &Meta, mut patch: Value) -> Value {
     patch
 }
 
-/// Whether the API server still has the object that a write answered with.
-fn remains(meta: &Meta, write: Write) -> bool {
-    let deleting = matches!(write, Write::DeleteClaim(_) | Write::DeleteNode(_));
-    !meta.finalizers.is_empty() || meta.deleted.is_none() && !deleting
-}
-
-impl Writer<'_> {
-    /// Says whether anything was written.
-    pub async fn apply(&self, action: &Action, facts: &mut Facts, now: Timestamp) -> Result<bool, Fault> {
-        match action {
-            Action::Annotate(_) | Action::SetConditions(_) | Action::DeleteClaim | Action::ReleaseClaim => {
-                self.write_claim(action, facts).await
-            }
-            Action::Cordon(..) | Action::DeleteNode(_) | Action::ReleaseNode(_) => {
-                self.write_node(action, facts, now).await
-            }
-            Action::Evict(pods) => Ok(self.remove_pods(pods, None, facts, now).await),
-            Action::DeletePods(pods, grace) => Ok(self.remove_pods(pods, Some(grace.as_secs()), facts, now).await),
-            Action::Notify(notice) => Ok(self.notify(notice, facts, now).await),
-            Action::Terminate(_) | Action::Record(_) | Action::RecordAgain(_) | Action::TakeOver => Ok(false),
-        }
-    }
-
-    async fn write_claim(&self, action: &Action, facts: &mut Facts) -> Result<bool, Fault> {
-        let Some(claim) = facts.claim.clone() else { return Ok(false) };
-        let (meta, name) = (&claim.meta, claim.meta.name.as_str());
-        let request = match action {
-            Action::Annotate(notes) => {
-                Some(annotations(meta, notes)).filter(|changes| !changes.is_empty()).map(|changes| {
-                    (Write::PatchClaim(name), versioned(meta, json!({"metadata": {"annotations": changes}})))
-                })
-            }
-            Action::SetConditions(conditions) => (*conditions != claim.conditions).then(|| {
-                (Write::PatchClaimStatus(name), versioned(meta, json!({"status": {"conditions": conditions}})))
-            }),
-            Action::DeleteClaim => deletion(meta).map(|options| (Write::DeleteClaim(name), options)),
-            Action::ReleaseClaim => {
-                without_finalizer(meta).map(|patch| (Write::PatchClaim(name), versioned(meta, patch)))
-            }
-            _ => None,
-        };
-        let Some((write, body)) = request else { return Ok(false) };
-        // The facts keep a released claim, so that the Event after it has something to name.
-        if let Written::Claim(written) = self.api.write(write, body, self.send_by).await? {
-            let written = Arc::new(written);
-            self.cache.claims.write_through(&written);
-            facts.claim = Some(written);
-        }
-        facts.claims = None;
-        Ok(true)
-    }
-
-    async fn write_node(&self, action: &Action, facts: &mut Facts, now: Timestamp) -> Result<bool, Fault> {
-        let Some(node) = facts.nodes().find(|node| Some(&*node.meta.name) == action.node()).cloned() else {
-            return Ok(false);
-        };
-        let (meta, name) = (&node.meta, node.meta.name.as_str());
-        let request = match action {
-            Action::Cordon(_, notes) => {
-                let mut patch = versioned(meta, json!({}));
-                if !node.is_tainted() {
-                    patch["spec"] = json!({"taints": ([&node.taints[..], &[Taint::disrupted()]].concat())});
-                }
-                if !node.excluded_from_load_balancers {
-                    patch["metadata"]["labels"] = json!({LB_EXCLUSION: "karpenter"});
-                }
-                if !notes.is_empty() {
-                    patch["metadata"]["annotations"] = annotations(meta, notes).into();
-                }
-                Some((Write::PatchNode(name), patch))
-            }
-            Action::DeleteNode(_) => deletion(meta).map(|options| (Write::DeleteNode(name), options)),
-            Action::ReleaseNode(_) => {
-                without_finalizer(meta).map(|patch| (Write::PatchNode(name), versioned(meta, patch)))
-            }
-            _ => None,
-        };
-        let Some((write, body)) = request else { return Ok(false) };
-        let written = match self.api.write(write, body, self.send_by).await {
-            Ok(Written::Node(written)) => Some(Arc::new(written)).filter(|written| remains(&written.meta, write)),
-            Ok(_) => None,
-            Err(fault) if fault.code == Code::NotFound => None,
-            Err(fault) => return Err(fault),
-        };
-        written.iter().for_each(|node| self.cache.nodes.write_through(node));
-        let replace = |old: &Arc<_>| if Arc::ptr_eq(old, &node) { written.clone() } else { Some(old.clone()) };
-        facts.set_nodes(facts.nodes().filter_map(replace).collect());
-        // The write is as good as a live read, but says nothing of a twin.
-        if facts.twins.is_empty() && written.is_some() == facts.node.is_some() {
-            facts.read_at.nodes = Some(now);
-        }
-        Ok(true)
-    }
-
-    /// Evicts them or, given a grace period, deletes them. One pod's refusal does not stop the others.
-    async fn remove_pods(&self, pods: &[Pod], grace: Option<u64>, facts: &mut Facts, now: Timestamp) -> bool {
-        // Going on past a pod needs its refusal, so an operator's deadline asks about every one.
-        let must_ask_all = grace.is_some() && facts.order.is_some_and(|order| order.overrides_admission);
-        // Passes start at different pods, so that a few slow ones cannot use up the time of each.
-        let (before, from) = pods.split_at(now.as_millisecond().unsigned_abs() as usize % pods.len().max(1));
-        let (waiting, started) = (&Mutex::new(from.iter().chain(before)), Instant::now());
-        let next = || waiting.lock().next();
-        let work_through = |permit| async move {
-            let (_permit, mut replies) = (permit, vec![]);
-            while let Some(pod) = next() {
-                let in_time = must_ask_all || started.elapsed() < EVICT_FOR;
-                replies.push((
-                    pod.uid.clone(),
-                    if in_time { self.remove_pod(pod, grace).await } else { Eviction::Postponed },
-                ));
-            }
-            replies
-        };
-        let mut lanes = vec![work_through(None)];
-        while lanes.len() < pods.len().min(PARALLEL_EVICTIONS)
-            && let Ok(permit) = self.further_evictions.try_acquire()
-        {
-            lanes.push(work_through(Some(permit)));
-        }
-        let replies = join_all(lanes).await.concat();
-        let any_left = replies.iter().any(|(_, reply)| *reply == Eviction::Accepted);
-        facts.evictions.extend(replies.into_iter().filter(|(_, reply)| !must_ask_all || *reply != Eviction::Postponed));
-        any_left
-    }
-
-    async fn remove_pod(&self, pod: &Pod, grace: Option<u64>) -> Eviction {
-        let mut options = json!({"preconditions": {"uid": pod.uid}});
-        let (write, body) = match grace {
-            Some(grace) => {
-                options["gracePeriodSeconds"] = grace.into();
-                (Write::DeletePod(pod), options)
-            }
-            None => {
-                let metadata = json!({"name": pod.name, "namespace": pod.namespace});
-                (
-                    Write::Evict(pod),
-                    json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options}),
-                )
-            }
-        };
-        match self.api.write(write, body, self.send_by).await.map_or_else(eviction_of, |_| Eviction::Accepted) {
-            // One that is already leaving was only being hurried.
-            Eviction::Refused(why) if grace.is_some() && pod.deleted.is_none() => Eviction::Undeletable(why),
-            reply => reply,
-        }
-    }
-
-    /// Events are a courtesy, so a failure is only counted. The name makes a repeat a conflict.
-    async fn notify(&self, notice: &Notice, facts: &Facts, now: Timestamp) -> bool {
-        let (api_version, kind, meta) = match (&facts.claim, &facts.node) {
-            (Some(claim), _) => ("karpenter.sh/v1", "NodeClaim", &claim.meta),
-            (None, Some(node)) => ("v1", "Node", &node.meta),
-            (None, None) => return false,
-        };
-        let mut hasher = DefaultHasher::new();
-        (notice.reason, &notice.message).hash(&mut hasher);
-        let event = json!({
-            "metadata": {"name": format!("{}.{:016x}", meta.uid, hasher.finish())},
-            "involvedObject": {"apiVersion": api_version, "kind": kind, "name": meta.name, "uid": meta.uid},
-            "type": if notice.warning { "Warning" } else { "Normal" },
-            "reason": notice.reason,
-            "message": notice.message,
-            "source": {"component": env!("CARGO_PKG_NAME")},
-            "firstTimestamp": now.whole(),
-            "lastTimestamp": now.whole(),
-            "count": 1,
-        });
-        self.api.write(Write::CreateEvent, event, None).await.is_ok()
-    }
-}
-
-fn eviction_of(fault: Fault) -> Eviction {
-    match (fault.class, fault.code) {
-        (Class::Stale, _) => Eviction::Postponed,
+fn eviction_of(result: Result<Written, Fault>) -> Eviction {
+    let Err(fault) = result else { return Eviction::Accepted };
+    match fault.class {
+        Class::Stale => Eviction::Postponed,
         // The pod is gone, or another has its name.
-        (_, Code::NotFound | Code::Conflict) => Eviction::Accepted,
-        (Class::Blocked(Reason::PodDisruptionBudget), _) => {
+        _ if matches!(fault.code, Code::NotFound | Code::Conflict) => Eviction::Accepted,
+        Class::Blocked(Reason::PodDisruptionBudget) => {
             Eviction::Budget { name: fault.message, retry_after: fault.retry_after }
         }
-        (Class::Blocked(Reason::EvictionRefused), _) => Eviction::Refused(fault.message),
-        _ => Eviction::Failed(fault),
+        Class::Blocked(Reason::EvictionRefused) => Eviction::Refused(fault.message),
+        Class::Blocked(_) | Class::Protected(_) | Class::Retryable | Class::Permanent => Eviction::Failed(fault),
     }
 }

@@ -4,16 +4,15 @@
 //! queue. Messages expire only at the head of a queue, so each delay has a queue of its own.
 
 use super::{
-    Delivery, Letter, PUT_BACKS, Queue, REASON,
+    Delivery, Message, PUT_BACKS, Queue, REASON,
     amqp_receive::{Subscription, fetch},
     load::Load,
-    schedule::{RUNGS, rung_above, whole_seconds},
 };
 use crate::{
-    batch::{Batcher, Call, Caller, Shape, reply_each},
-    classify,
-    telemetry::{METRICS, metrics::count_call},
-    termination::{Fault, secs},
+    model::{Fault, secs},
+    policy::{RUNGS, rung_above, whole_seconds},
+    runtime::batch::{Batcher, Call, Caller, Shape, reply_each},
+    telemetry::{Metrics, QueueCall},
 };
 use async_trait::async_trait;
 use lapin::{
@@ -56,6 +55,7 @@ struct Broker {
     queue: String,
     topology: Topology,
     load: Load,
+    metrics: Arc<Metrics>,
     link: Mutex<Option<Arc<Link>>>,
 }
 
@@ -65,21 +65,19 @@ struct Link {
     consumer: Mutex<Option<Subscription>>,
 }
 
-pub(super) async fn call<T>(operation: &str, work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+pub(super) async fn call<T>(
+    metrics: &Metrics,
+    operation: QueueCall,
+    work: impl Future<Output = Result<T, Fault>>,
+) -> Result<T, Fault> {
     let result =
         timeout(TIMEOUT, work).await.unwrap_or_else(|_| Err(Fault::unavailable("RabbitMQ did not answer in time")));
-    count_call(&METRICS.queue_calls, operation, &result);
+    metrics.count_queue_call(operation, &result);
     result
 }
 
-impl From<lapin::Error> for Fault {
-    fn from(error: lapin::Error) -> Self {
-        classify::rabbitmq(&error)
-    }
-}
-
 impl Amqp {
-    pub async fn open(uri: &AMQPUri, queue: &str, topology: Topology) -> Result<Self, Fault> {
+    pub async fn open(uri: &AMQPUri, queue: &str, topology: Topology, metrics: &Arc<Metrics>) -> Result<Self, Fault> {
         let mut uri = uri.clone();
         uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
         uri.query.connection_timeout.get_or_insert(TIMEOUT.as_millis() as u64);
@@ -88,6 +86,7 @@ impl Amqp {
             queue: queue.into(),
             topology,
             load: Load::default(),
+            metrics: metrics.clone(),
             link: Mutex::new(None),
         };
         let broker = Arc::new(line());
@@ -107,7 +106,7 @@ impl Broker {
             return Ok(link.clone());
         }
         slot.take().into_iter().for_each(close);
-        Ok(slot.insert(Arc::new(call("connect", self.connect()).await?)).clone())
+        Ok(slot.insert(Arc::new(call(&self.metrics, QueueCall::Connect, self.connect()).await?)).clone())
     }
 
     /// After any failure we start afresh: the broker requeues what was unacknowledged, and lost queues are declared again.
@@ -169,7 +168,7 @@ impl Broker {
 
     async fn next(&self, link: &Link, wait: Duration) -> Result<Vec<Delivery>, Fault> {
         if self.topology == Topology::Store {
-            return call("receive", fetch(&link.publisher, &self.queue)).await;
+            return call(&self.metrics, QueueCall::Receive, fetch(&link.publisher, &self.queue, &self.metrics)).await;
         }
         // Polls take turns at the one consumer. Their waits must not add up, or they would hold up a shutdown.
         let end = Instant::now() + wait.min(secs(1));
@@ -179,11 +178,14 @@ impl Broker {
         }
         let subscription = match &mut *slot {
             Some(subscription) => subscription,
-            None => slot.insert(call("receive", Subscription::start(&link.connection, &self.queue)).await?),
+            None => {
+                let start = Subscription::start(&link.connection, &self.queue, self.metrics.clone());
+                slot.insert(call(&self.metrics, QueueCall::Receive, start).await?)
+            }
         };
         let result = subscription.next(&self.queue, &self.load, end).await;
         if !result.as_ref().is_ok_and(Vec::is_empty) {
-            count_call(&METRICS.queue_calls, "receive", &result);
+            self.metrics.count_queue_call(QueueCall::Receive, &result);
         }
         result
     }
@@ -214,8 +216,8 @@ pub(super) fn confirmed(confirmation: Confirmation) -> Result<(), Fault> {
 
 #[async_trait]
 impl Queue for Amqp {
-    async fn send(&self, letter: Letter, delay: Duration) -> Result<(), Fault> {
-        self.publishes.submit((letter, delay)).await
+    async fn send(&self, message: Message, delay: Duration) -> Result<(), Fault> {
+        self.publishes.submit((message, delay)).await
     }
 
     async fn receive(&self, wait: Duration) -> Result<Vec<Delivery>, Fault> {
@@ -233,23 +235,27 @@ impl Queue for Amqp {
         let count = async {
             Ok(link.publisher.queue_declare(name, QueueDeclareOptions::default().passive(), Default::default()).await?)
         };
-        Ok(self.broker.checked(&link, call("depth", count).await).await?.message_count().into())
+        let declared = call(&self.broker.metrics, QueueCall::Depth, count).await;
+        Ok(self.broker.checked(&link, declared).await?.message_count().into())
     }
 }
 
 struct Publishes(Arc<Broker>);
 
 impl Publishes {
-    async fn publish(&self, link: &Link, items: &[(Letter, Duration)]) -> Result<(), Fault> {
-        let publishes = items.iter().map(|(letter, delay)| async {
-            let put_backs = (letter.put_backs > 0).then(|| letter.put_backs.to_string());
-            let notes = [(REASON, letter.reason.clone()), (PUT_BACKS, put_backs)];
-            let headers =
-                table(notes.into_iter().filter_map(|(name, value)| Some((name, AMQPValue::LongString(value?.into())))));
+    async fn publish(&self, link: &Link, items: &[(Message, Duration)]) -> Result<(), Fault> {
+        let publishes = items.iter().map(|(message, delay)| async {
+            let put_backs = (message.put_backs > 0).then(|| message.put_backs.to_string());
+            let fields = [(REASON, message.reason.clone()), (PUT_BACKS, put_backs)];
+            let headers = table(
+                fields.into_iter().filter_map(|(name, value)| Some((name, AMQPValue::LongString(value?.into())))),
+            );
             let persistent = BasicProperties::default().with_delivery_mode(2).with_headers(headers);
             let mandatory = BasicPublishOptions { mandatory: true, immediate: false };
             let route = self.0.route(*delay).into();
-            confirmed(link.publisher.basic_publish("".into(), route, mandatory, &letter.body, persistent).await?.await?)
+            confirmed(
+                link.publisher.basic_publish("".into(), route, mandatory, &message.body, persistent).await?.await?,
+            )
         });
         futures::future::try_join_all(publishes).await.map(drop)
     }
@@ -257,12 +263,15 @@ impl Publishes {
 
 #[async_trait]
 impl Call for Publishes {
-    type Item = (Letter, Duration);
+    type Item = (Message, Duration);
     type Reply = ();
 
     async fn call(&self, items: Vec<Self::Item>, callers: Vec<Caller<()>>) {
         let result = match self.0.link().await {
-            Ok(link) => self.0.checked(&link, call("send", self.publish(&link, &items)).await).await,
+            Ok(link) => {
+                let published = call(&self.0.metrics, QueueCall::Send, self.publish(&link, &items)).await;
+                self.0.checked(&link, published).await
+            }
             // Whatever keeps us from connecting is no fault of these messages.
             Err(fault) => Err(Fault::unavailable(fault.message)),
         };

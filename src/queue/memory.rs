@@ -1,7 +1,7 @@
 //! The default queue, for a single replica. A restart loses it, and the resync makes up for that.
 
-use super::{Delivery, Letter, Queue, RECEIVE_LIMIT, Receipt};
-use crate::termination::{Fault, secs};
+use super::{Delivery, Message, Queue, RECEIVE_LIMIT, Receipt};
+use crate::model::{Fault, secs};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
@@ -16,41 +16,41 @@ const CAPACITY: usize = 50_000;
 pub struct Memory(Arc<Shared>);
 
 /// By when each is due, then by serial number.
-type Letters = BTreeMap<(Instant, u64), Letter>;
+type Messages = BTreeMap<(Instant, u64), Message>;
 
 #[derive(Default)]
 struct Shared {
-    letters: Mutex<(u64, Letters)>,
+    messages: Mutex<(u64, Messages)>,
     changed: Notify,
 }
 
 impl Memory {
-    fn push(&self, letter: Letter, delay: Duration) {
-        let (serial, letters) = &mut *self.0.letters.lock();
+    fn push(&self, message: Message, delay: Duration) {
+        let (serial, messages) = &mut *self.0.messages.lock();
         *serial += 1;
-        letters.insert((Instant::now() + delay, *serial), letter);
+        messages.insert((Instant::now() + delay, *serial), message);
         self.0.changed.notify_one();
     }
 
-    /// The letters that are due, and when the next one is.
-    fn take(&self) -> (Vec<Letter>, Option<Instant>) {
-        let (letters, now) = (&mut self.0.letters.lock().1, Instant::now());
+    /// The messages that are due, and when the next one is.
+    fn take(&self) -> (Vec<Message>, Option<Instant>) {
+        let (messages, now) = (&mut self.0.messages.lock().1, Instant::now());
         let due = std::iter::from_fn(|| {
-            letters.first_entry().filter(|entry| entry.key().0 <= now).map(|entry| entry.remove())
+            messages.first_entry().filter(|entry| entry.key().0 <= now).map(|entry| entry.remove())
         });
-        (due.take(RECEIVE_LIMIT).collect(), letters.keys().next().map(|(due, _)| *due))
+        (due.take(RECEIVE_LIMIT).collect(), messages.keys().next().map(|(due, _)| *due))
     }
 }
 
 #[async_trait]
 impl Queue for Memory {
-    async fn send(&self, letter: Letter, delay: Duration) -> Result<(), Fault> {
+    async fn send(&self, message: Message, delay: Duration) -> Result<(), Fault> {
         // Successors get headroom: workers cannot make room until theirs are accepted.
         let limit = if delay.is_zero() { CAPACITY } else { 2 * CAPACITY };
-        if self.0.letters.lock().1.len() >= limit {
+        if self.0.messages.lock().1.len() >= limit {
             return Err(Fault::unavailable("the in-memory queue is full"));
         }
-        self.push(letter, delay);
+        self.push(message, delay);
         Ok(())
     }
 
@@ -59,9 +59,9 @@ impl Queue for Memory {
         loop {
             let (due, next) = self.take();
             if !due.is_empty() || Instant::now() >= end {
-                let deliver = |letter: Letter| Delivery {
-                    receipt: Box::new(Held(self.clone(), letter.clone())),
-                    letter,
+                let deliver = |message: Message| Delivery {
+                    receipt: Box::new(Held(self.clone(), message.clone())),
+                    message,
                     is_redelivery: false,
                     weight: None,
                 };
@@ -72,11 +72,11 @@ impl Queue for Memory {
     }
 
     async fn depth(&self) -> Result<u64, Fault> {
-        Ok(self.0.letters.lock().1.range(..(Instant::now(), u64::MAX)).count() as u64)
+        Ok(self.0.messages.lock().1.range(..(Instant::now(), u64::MAX)).count() as u64)
     }
 }
 
-struct Held(Memory, Letter);
+struct Held(Memory, Message);
 
 #[async_trait]
 impl Receipt for Held {

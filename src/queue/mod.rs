@@ -2,10 +2,10 @@
 
 mod address;
 mod amqp;
+mod amqp_errors;
 mod amqp_receive;
 mod load;
 mod memory;
-pub mod schedule;
 mod sqs;
 mod sqs_client;
 
@@ -15,11 +15,11 @@ pub use memory::Memory;
 pub use sqs::Sqs;
 
 use crate::{
-    telemetry::{Dependency, HEALTH},
-    termination::{Class, Code, Fault, secs},
+    model::{Class, Code, Fault, secs},
+    runtime::Outage,
+    telemetry::Health,
 };
 use async_trait::async_trait;
-use parking_lot::Mutex;
 use std::time::Duration;
 
 /// How long a received message stays hidden unless it is extended.
@@ -29,7 +29,7 @@ pub const RECEIVE_LIMIT: usize = 10;
 
 /// A body, and what we note beside it so that the body stays as it came.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Letter {
+pub struct Message {
     pub body: Vec<u8>,
     /// Why it is a dead letter.
     pub reason: Option<String>,
@@ -37,18 +37,18 @@ pub struct Letter {
     pub put_backs: u32,
 }
 
-/// The names of the two notes, as SQS attributes and as AMQP headers. A stored format.
+/// The names of the two fields beside the body, as SQS attributes and as AMQP headers. A stored format.
 const REASON: &str = "reaper-reason";
 const PUT_BACKS: &str = "reaper-put-backs";
 
-impl From<Vec<u8>> for Letter {
+impl From<Vec<u8>> for Message {
     fn from(body: Vec<u8>) -> Self {
         Self { body, ..Self::default() }
     }
 }
 
 pub struct Delivery {
-    pub letter: Letter,
+    pub message: Message,
     pub receipt: Box<dyn Receipt>,
     /// Whether a broker has handed it out before, perhaps to someone who still holds it.
     pub is_redelivery: bool,
@@ -70,7 +70,7 @@ pub trait Receipt: Send + Sync {
 #[async_trait]
 pub trait Queue: Send + Sync {
     /// Returns once the message is durable. It is delivered no sooner than `delay` from now.
-    async fn send(&self, letter: Letter, delay: Duration) -> Result<(), Fault>;
+    async fn send(&self, message: Message, delay: Duration) -> Result<(), Fault>;
     /// Waits up to `wait` for messages, and may come back empty sooner.
     async fn receive(&self, wait: Duration) -> Result<Vec<Delivery>, Fault>;
     /// Gives back what the broker has sent ahead of a `receive`, along with all that is unsettled.
@@ -79,36 +79,18 @@ pub trait Queue: Send + Sync {
     async fn depth(&self) -> Result<u64, Fault>;
 }
 
-/// Keeps `/readyz` failing for as long as any send is being repeated.
-struct Stuck;
-
-static STUCK: Mutex<usize> = Mutex::new(0);
-
-impl Stuck {
-    fn on(fault: &Fault) -> Self {
-        *STUCK.lock() += 1;
-        HEALTH.report(Dependency::Sending, Some(fault));
-        Self
-    }
-}
-
-impl Drop for Stuck {
-    fn drop(&mut self) {
-        let mut count = STUCK.lock();
-        *count -= 1;
-        if *count == 0 {
-            HEALTH.report(Dependency::Sending, None);
-        }
-    }
-}
-
 /// Sends until it works, or until the queue refuses this very message.
-pub async fn send_patiently(queue: &dyn Queue, letter: &Letter, delay: Duration) -> Result<(), Fault> {
-    let (mut outage, mut stuck) = (schedule::Outage::default(), None);
+pub async fn send_patiently(
+    queue: &dyn Queue,
+    message: &Message,
+    delay: Duration,
+    health: &Health,
+) -> Result<(), Fault> {
+    let (mut outage, mut repeating) = (Outage::default(), None);
     loop {
-        match queue.send(letter.clone(), delay).await {
+        match queue.send(message.clone(), delay).await {
             Err(fault) if fault.class != Class::Permanent || fault.code == Code::NotFound => {
-                stuck.get_or_insert_with(|| Stuck::on(&fault));
+                repeating.get_or_insert_with(|| health.repeating_a_send(&fault));
                 outage.pause(&fault).await;
             }
             result => return result,

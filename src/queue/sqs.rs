@@ -1,17 +1,16 @@
 //! SQS, with sends, deletes and visibility changes batched by ten.
 
 use super::{
-    Delivery, Letter, PUT_BACKS, Queue, REASON, RECEIVE_LIMIT, Receipt, SqsAddress, VISIBILITY,
+    Delivery, Message, PUT_BACKS, Queue, REASON, RECEIVE_LIMIT, Receipt, SqsAddress, VISIBILITY,
     load::Load,
-    schedule,
     sqs_client::{client, was_left_unread},
 };
 use crate::{
-    batch::{Batcher, Call, Caller, Shape, reply_each},
-    classify,
-    telemetry::{METRICS, metrics::count_call},
-    termination::{Class, Fault},
-    text::printable,
+    aws::errors::{classify, classify_answer},
+    model::{Class, Fault, printable},
+    policy::whole_seconds,
+    runtime::batch::{Batcher, Call, Caller, Shape, reply_each},
+    telemetry::{Metrics, QueueCall},
 };
 use async_trait::async_trait;
 use aws_config::SdkConfig;
@@ -19,9 +18,9 @@ use aws_sdk_sqs::{
     Client,
     error::{BuildError, ProvideErrorMetadata, SdkError},
     types::{
-        BatchResultErrorEntry, ChangeMessageVisibilityBatchRequestEntry, DeleteMessageBatchRequestEntry, Message,
-        MessageAttributeValue, MessageSystemAttributeName::ApproximateReceiveCount, QueueAttributeName,
-        SendMessageBatchRequestEntry,
+        BatchResultErrorEntry, ChangeMessageVisibilityBatchRequestEntry, DeleteMessageBatchRequestEntry,
+        Message as SqsMessage, MessageAttributeValue, MessageSystemAttributeName::ApproximateReceiveCount,
+        QueueAttributeName, SendMessageBatchRequestEntry,
     },
 };
 use std::{collections::HashMap, sync::Arc, time::Duration};
@@ -39,7 +38,7 @@ const GATHER: Duration = Duration::from_millis(20);
 pub struct Sqs {
     endpoint: Endpoint,
     sends: Batcher<Sends>,
-    settlers: Arc<(Batcher<Deletes>, Batcher<Hides>)>,
+    settlers: Arc<Settlers>,
     trickling: std::sync::atomic::AtomicBool,
     attributes: HashMap<QueueAttributeName, String>,
     /// From the URL. The redrive target is reached the same way.
@@ -52,19 +51,25 @@ struct Endpoint {
     client: Client,
     url: String,
     fifo: bool,
+    metrics: Arc<Metrics>,
 }
 
-fn counted<T, E>(operation: &str, action: &str, result: Result<T, SdkError<E>>) -> Result<T, Fault>
+fn counted<T, E>(
+    metrics: &Metrics,
+    operation: QueueCall,
+    action: &str,
+    result: Result<T, SdkError<E>>,
+) -> Result<T, Fault>
 where
     E: ProvideErrorMetadata + std::error::Error + 'static,
 {
-    let result = result.map_err(|error| classify::aws(action, &error));
-    count_call(&METRICS.queue_calls, operation, &result);
+    let result = result.map_err(|error| classify(action, &error));
+    metrics.count_queue_call(operation, &result);
     result
 }
 
 impl Sqs {
-    pub async fn open(aws: &SdkConfig, address: &SqsAddress) -> Result<Self, Fault> {
+    pub async fn open(aws: &SdkConfig, address: &SqsAddress, metrics: &Arc<Metrics>) -> Result<Self, Fault> {
         let load = Load::default();
         let client = client(aws, address, load.clone());
         let url = match &address.url {
@@ -74,17 +79,19 @@ impl Sqs {
                     .get_queue_url()
                     .queue_name(&address.name)
                     .set_queue_owner_aws_account_id(address.account.clone());
-                counted("connect", "sqs:GetQueueUrl", request.send().await)?.queue_url.unwrap_or_default()
+                counted(metrics, QueueCall::Connect, "sqs:GetQueueUrl", request.send().await)?
+                    .queue_url
+                    .unwrap_or_default()
             }
         };
-        let endpoint = Endpoint { client, url, fifo: address.is_fifo() };
+        let endpoint = Endpoint { client, url, fifo: address.is_fifo(), metrics: metrics.clone() };
         Ok(Self {
-            attributes: endpoint.attributes("connect").await?,
+            attributes: endpoint.attributes(QueueCall::Connect).await?,
             sends: Batcher::new(Sends(endpoint.clone()), SEND),
-            settlers: Arc::new((
-                Batcher::new(Deletes(endpoint.clone()), SETTLE),
-                Batcher::new(Hides(endpoint.clone()), SETTLE),
-            )),
+            settlers: Arc::new(Settlers {
+                deletes: Batcher::new(Deletes(endpoint.clone()), SETTLE),
+                hides: Batcher::new(Hides(endpoint.clone()), SETTLE),
+            }),
             trickling: false.into(),
             host: address.endpoint.clone(),
             load,
@@ -106,39 +113,41 @@ impl Sqs {
         Some((SqsAddress { endpoint: self.host.clone(), ..target }, count))
     }
 
-    fn deliver(&self, message: Message) -> Option<Delivery> {
-        let note = |name| message.message_attributes.as_ref()?.get(name)?.string_value();
-        let letter = Letter {
-            reason: note(REASON).map(printable),
-            put_backs: note(PUT_BACKS).and_then(|count| count.parse().ok()).unwrap_or(0),
-            body: message.body.unwrap_or_default().into_bytes(),
+    fn deliver(&self, received: SqsMessage) -> Option<Delivery> {
+        let attribute = |name| received.message_attributes.as_ref()?.get(name)?.string_value();
+        let message = Message {
+            reason: attribute(REASON).map(printable),
+            put_backs: attribute(PUT_BACKS).and_then(|count| count.parse().ok()).unwrap_or(0),
+            body: received.body.unwrap_or_default().into_bytes(),
         };
-        let receives = message.attributes.as_ref().and_then(|attributes| attributes.get(&ApproximateReceiveCount));
+        let receives = received.attributes.as_ref().and_then(|attributes| attributes.get(&ApproximateReceiveCount));
         Some(Delivery {
             is_redelivery: receives.is_some_and(|count| count != "1"),
-            weight: Some(self.load.add(letter.body.len())),
-            letter,
-            receipt: Box::new(Handle(self.settlers.clone(), message.receipt_handle?)),
+            weight: Some(self.load.add(message.body.len())),
+            message,
+            receipt: Box::new(Handle { settlers: self.settlers.clone(), receipt_handle: received.receipt_handle? }),
         })
     }
 }
 
 impl Endpoint {
-    async fn attributes(&self, operation: &str) -> Result<HashMap<QueueAttributeName, String>, Fault> {
+    async fn attributes(&self, operation: QueueCall) -> Result<HashMap<QueueAttributeName, String>, Fault> {
         let request = self.client.get_queue_attributes().queue_url(&self.url).attribute_names(QueueAttributeName::All);
-        Ok(counted(operation, "sqs:GetQueueAttributes", request.send().await)?.attributes.unwrap_or_default())
+        Ok(counted(&self.metrics, operation, "sqs:GetQueueAttributes", request.send().await)?
+            .attributes
+            .unwrap_or_default())
     }
 }
 
 #[async_trait]
 impl Queue for Sqs {
-    async fn send(&self, letter: Letter, delay: Duration) -> Result<(), Fault> {
-        let Some(reason) = letter.reason.as_ref() else { return self.sends.submit((letter, delay)).await };
+    async fn send(&self, message: Message, delay: Duration) -> Result<(), Fault> {
+        let Some(reason) = message.reason.as_ref() else { return self.sends.submit((message, delay)).await };
         // A body at the size limit leaves no room for the reason, and the body matters more.
-        match self.sends.submit((letter.clone(), delay)).await {
+        match self.sends.submit((message.clone(), delay)).await {
             Err(fault) if fault.class == Class::Permanent => {
                 tracing::warn!(reason, %fault, "sending a dead letter without its reason");
-                self.sends.submit((letter.body.into(), delay)).await
+                self.sends.submit((message.body.into(), delay)).await
             }
             result => result,
         }
@@ -164,13 +173,15 @@ impl Queue for Sqs {
         if answer.as_ref().is_err_and(was_left_unread) {
             return Ok(vec![]);
         }
-        let messages = counted("receive", "sqs:ReceiveMessage", answer)?.messages.unwrap_or_default();
+        let messages = counted(&self.endpoint.metrics, QueueCall::Receive, "sqs:ReceiveMessage", answer)?
+            .messages
+            .unwrap_or_default();
         self.trickling.store(messages.len() < RECEIVE_LIMIT, Relaxed);
         Ok(messages.into_iter().filter_map(|message| self.deliver(message)).collect())
     }
 
     async fn depth(&self) -> Result<u64, Fault> {
-        let attributes = self.endpoint.attributes("depth").await?;
+        let attributes = self.endpoint.attributes(QueueCall::Depth).await?;
         Ok(attributes
             .get(&QueueAttributeName::ApproximateNumberOfMessages)
             .and_then(|count| count.parse().ok())
@@ -178,20 +189,28 @@ impl Queue for Sqs {
     }
 }
 
-struct Handle(Arc<(Batcher<Deletes>, Batcher<Hides>)>, String);
+struct Settlers {
+    deletes: Batcher<Deletes>,
+    hides: Batcher<Hides>,
+}
+
+struct Handle {
+    settlers: Arc<Settlers>,
+    receipt_handle: String,
+}
 
 #[async_trait]
 impl Receipt for Handle {
     async fn ack(&self) -> Result<(), Fault> {
-        self.0.0.submit(self.1.clone()).await
+        self.settlers.deletes.submit(self.receipt_handle.clone()).await
     }
 
     async fn release(&self) -> Result<(), Fault> {
-        self.0.1.submit((self.1.clone(), Duration::ZERO)).await
+        self.settlers.hides.submit((self.receipt_handle.clone(), Duration::ZERO)).await
     }
 
     async fn extend(&self) -> Result<(), Fault> {
-        self.0.1.submit((self.1.clone(), VISIBILITY)).await
+        self.settlers.hides.submit((self.receipt_handle.clone(), VISIBILITY)).await
     }
 }
 
@@ -209,7 +228,7 @@ fn per_entry<'a>(
     let result = |id: String| {
         let (succeeded, failed) = answer.as_ref().map_err(|fault| (*fault).clone())?;
         match failed.iter().find(|entry| entry.id == id) {
-            Some(entry) => Err(classify::aws_answer(
+            Some(entry) => Err(classify_answer(
                 action,
                 if entry.sender_fault { 400 } else { 500 },
                 Some(&entry.code),
@@ -223,9 +242,9 @@ fn per_entry<'a>(
 }
 
 macro_rules! batch_call {
-    ($operation:literal, $action:literal, $callers:expr, $request:expr) => {{
+    ($metrics:expr, $operation:expr, $action:literal, $callers:expr, $request:expr) => {{
         let count = $callers.len();
-        let answer = counted($operation, $action, $request.send().await);
+        let answer = counted($metrics, $operation, $action, $request.send().await);
         let answer = answer.as_ref().map(|out| (out.successful.iter().map(|entry| entry.id()).collect(), out.failed()));
         reply_each($callers, per_entry($action, count, answer))
     }};
@@ -235,25 +254,25 @@ struct Sends(Endpoint);
 
 #[async_trait]
 impl Call for Sends {
-    type Item = (Letter, Duration);
+    type Item = (Message, Duration);
     type Reply = ();
 
     fn admit(&self, waiting: &[Self::Item]) -> usize {
         let mut bytes = 0;
-        let fits = |(letter, _): &&Self::Item| {
-            bytes += letter.body.len();
+        let fits = |(message, _): &&Self::Item| {
+            bytes += message.body.len();
             bytes <= BATCH_BYTES
         };
         waiting.iter().take_while(fits).count()
     }
 
     async fn call(&self, items: Vec<Self::Item>, callers: Vec<Caller<()>>) {
-        let Endpoint { client, url, fifo } = &self.0;
-        let entry = |id, (letter, delay): Self::Item| {
+        let Endpoint { client, url, fifo, metrics } = &self.0;
+        let entry = |id, (message, delay): Self::Item| {
             let mut entry =
-                SendMessageBatchRequestEntry::builder().id(id).message_body(String::from_utf8_lossy(&letter.body));
-            let put_backs = (letter.put_backs > 0).then(|| letter.put_backs.to_string());
-            for (name, value) in [(REASON, letter.reason), (PUT_BACKS, put_backs)] {
+                SendMessageBatchRequestEntry::builder().id(id).message_body(String::from_utf8_lossy(&message.body));
+            let put_backs = (message.put_backs > 0).then(|| message.put_backs.to_string());
+            for (name, value) in [(REASON, message.reason), (PUT_BACKS, put_backs)] {
                 if value.is_some() {
                     entry = entry.message_attributes(
                         name,
@@ -266,11 +285,12 @@ impl Call for Sends {
                 let unique = format!("{:032x}", fastrand::u128(..));
                 entry.message_group_id(&unique).message_deduplication_id(unique).build()
             } else {
-                entry.delay_seconds(schedule::whole_seconds(delay).min(LONGEST_DELAY) as i32).build()
+                entry.delay_seconds(whole_seconds(delay).min(LONGEST_DELAY) as i32).build()
             }
         };
         batch_call!(
-            "send",
+            metrics,
+            QueueCall::Send,
             "sqs:SendMessage",
             callers,
             client.send_message_batch().queue_url(url).set_entries(entries(items, entry))
@@ -288,7 +308,13 @@ impl Call for Deletes {
     async fn call(&self, items: Vec<String>, callers: Vec<Caller<()>>) {
         let entry = |id, handle| DeleteMessageBatchRequestEntry::builder().id(id).receipt_handle(handle).build();
         let request = self.0.client.delete_message_batch().queue_url(&self.0.url);
-        batch_call!("ack", "sqs:DeleteMessage", callers, request.set_entries(entries(items, entry)))
+        batch_call!(
+            &self.0.metrics,
+            QueueCall::Ack,
+            "sqs:DeleteMessage",
+            callers,
+            request.set_entries(entries(items, entry))
+        )
     }
 }
 
@@ -305,6 +331,12 @@ impl Call for Hides {
             entry.visibility_timeout(hidden.as_secs() as i32).build()
         };
         let request = self.0.client.change_message_visibility_batch().queue_url(&self.0.url);
-        batch_call!("visibility", "sqs:ChangeMessageVisibility", callers, request.set_entries(entries(items, entry)))
+        batch_call!(
+            &self.0.metrics,
+            QueueCall::Visibility,
+            "sqs:ChangeMessageVisibility",
+            callers,
+            request.set_entries(entries(items, entry))
+        )
     }
 }

@@ -1,9 +1,8 @@
 //! The TOML file.
 
-use super::table::SETTINGS;
 use crate::{
-    termination::{Interruptions, Rules},
-    text::printable,
+    model::printable,
+    policy::{Interruptions, Rules},
 };
 use std::{collections::BTreeMap, path::Path};
 use toml::{Table, Value};
@@ -16,12 +15,12 @@ pub struct File {
 }
 
 impl File {
-    pub fn read(path: &Path) -> Result<Self, String> {
+    pub fn read(path: &Path, keys: &[String]) -> Result<Self, String> {
         let text = std::fs::read_to_string(path).map_err(|error| error.to_string());
-        text.and_then(|text| Self::parse(&text)).map_err(|why| printable(&format!("{}: {why}", path.display())))
+        text.and_then(|text| Self::parse(&text, keys)).map_err(|why| printable(&format!("{}: {why}", path.display())))
     }
 
-    fn parse(text: &str) -> Result<Self, String> {
+    fn parse(text: &str, keys: &[String]) -> Result<Self, String> {
         // The parser's own rendering quotes the line, which may hold a password.
         let table: Table = text.parse().map_err(|error: toml::de::Error| {
             let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
@@ -39,7 +38,7 @@ impl File {
                     file.interruptions = interruptions(table)?;
                     continue;
                 }
-                _ if SETTINGS.iter().all(|setting| setting.key() != key) => {
+                _ if !keys.contains(&key) => {
                     return Err(format!("unknown key \"{key}\""));
                 }
                 Value::String(text) => text,

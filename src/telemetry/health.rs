@@ -1,14 +1,13 @@
 //! What `/healthz` and `/readyz` answer from.
 
-use super::METRICS;
-use crate::termination::Fault;
+use crate::model::Fault;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use tracing::{error, info, warn};
 
-pub static HEALTH: Health = Health { troubles: Mutex::new(BTreeMap::new()), dead: Mutex::new(None) };
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr, strum::VariantNames)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::EnumIter, strum::IntoStaticStr, strum::VariantNames,
+)]
 #[strum(serialize_all = "snake_case")]
 pub enum Dependency {
     Kubernetes,
@@ -21,59 +20,81 @@ pub enum Dependency {
     Sending,
 }
 
-const STARTING: &str = "starting";
+#[derive(strum::Display)]
+enum Unready {
+    #[strum(to_string = "starting")]
+    Starting,
+    #[strum(to_string = "{0}")]
+    Failing(String),
+}
 
+#[derive(Default)]
 pub struct Health {
-    troubles: Mutex<BTreeMap<Dependency, String>>,
-    dead: Mutex<Option<String>>,
+    unready: Mutex<BTreeMap<Dependency, Unready>>,
+    dead_task: Mutex<Option<String>>,
+    repeated_sends: Mutex<usize>,
+}
+
+/// Keeps `/readyz` failing for as long as any of these is held.
+pub struct RepeatedSend<'a>(&'a Health);
+
+impl Drop for RepeatedSend<'_> {
+    fn drop(&mut self) {
+        let mut count = self.0.repeated_sends.lock();
+        *count -= 1;
+        if *count == 0 {
+            self.0.report(Dependency::Sending, None);
+        }
+    }
 }
 
 impl Health {
     pub fn starting(&self, dependency: Dependency) {
-        self.troubles.lock().insert(dependency, STARTING.into());
+        self.unready.lock().insert(dependency, Unready::Starting);
     }
 
     /// Logs only changes, so that an outage takes two lines however many calls it fails.
     pub fn report(&self, dependency: Dependency, fault: Option<&Fault>) {
-        let mut troubles = self.troubles.lock();
+        let mut unready = self.unready.lock();
         let name: &str = dependency.into();
-        let before = match fault {
-            Some(fault) => troubles.insert(dependency, fault.message.clone()),
-            None => troubles.remove(&dependency),
-        };
-        match (before.is_some_and(|before| before != STARTING), fault) {
-            (false, Some(fault)) => warn!(parent: None, dependency = name, %fault, "dependency is failing"),
-            (true, None) => info!(parent: None, dependency = name, "dependency has recovered"),
-            _ => {}
+        let was_failing = matches!(unready.remove(&dependency), Some(Unready::Failing(_)));
+        if let Some(fault) = fault {
+            unready.insert(dependency, Unready::Failing(fault.message.clone()));
+            if !was_failing {
+                warn!(parent: None, dependency = name, %fault, "dependency is failing");
+            }
+        } else if was_failing {
+            info!(parent: None, dependency = name, "dependency has recovered");
         }
     }
 
+    pub fn repeating_a_send(&self, fault: &Fault) -> RepeatedSend<'_> {
+        *self.repeated_sends.lock() += 1;
+        self.report(Dependency::Sending, Some(fault));
+        RepeatedSend(self)
+    }
+
     pub fn is_up(&self, dependency: Dependency) -> bool {
-        !self.troubles.lock().contains_key(&dependency)
+        !self.unready.lock().contains_key(&dependency)
     }
 
     pub fn task_died(&self, what: String) {
         error!(parent: None, task = what, "a background task died; this replica needs a restart");
-        self.dead.lock().get_or_insert(what);
+        self.dead_task.lock().get_or_insert(what);
     }
 
     pub fn liveness(&self) -> Result<(), String> {
-        self.dead.lock().as_ref().map_or(Ok(()), |task| Err(format!("task died: {task}\n")))
+        match &*self.dead_task.lock() {
+            Some(task) => Err(format!("task died: {task}\n")),
+            None => Ok(()),
+        }
     }
 
     pub fn readiness(&self) -> Result<(), String> {
         self.liveness()?;
-        let troubles = self.troubles.lock();
+        let unready = self.unready.lock();
         let lines: String =
-            troubles.iter().map(|(dependency, why)| format!("{}: {why}\n", <&str>::from(dependency))).collect();
+            unready.iter().map(|(dependency, why)| format!("{}: {why}\n", <&str>::from(dependency))).collect();
         if lines.is_empty() { Ok(()) } else { Err(lines) }
-    }
-
-    pub fn export(&self) {
-        let troubles = self.troubles.lock();
-        for name in <Dependency as strum::VariantNames>::VARIANTS {
-            let failing = troubles.keys().any(|dependency| <&str>::from(dependency) == *name);
-            METRICS.dependency_up.with_label_values(&[name]).set((!failing).into());
-        }
     }
 }

@@ -1,40 +1,21 @@
 //! Every metric. Each series exists from start-up, and no label names an object.
 
-use super::Dependency;
+use super::{ApiCall, Dependency, Dropped, Ec2Call, Health, QueueCall};
 use crate::{
-    termination::{Action, Claim, Code, Fault, Finisher, Hint, Karpenter, Note, Policy, Reason, Record, TimeExt, Wait},
-    worker::Fate,
+    model::{Annotation, Claim, Code, Fate, Fault, Finisher, Hint, Reason, Record, TimeExt},
+    policy::{Action, Karpenter, Policy, Wait},
 };
 use jiff::Timestamp;
 use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
     core::{MetricVec, MetricVecBuilder},
 };
-use std::sync::{Arc, LazyLock};
-use strum::VariantNames;
-
-pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics::new().expect("the metric definitions are valid"));
+use std::sync::Arc;
+use strum::{IntoEnumIterator, VariantNames};
 
 const STEPS: [&str; 5] = ["drain", "detach", "terminate", "shutdown", "total"];
 const STEP_BUCKETS: [f64; 13] = [1., 2., 5., 10., 20., 30., 60., 120., 300., 600., 1800., 3600., 21600.];
 const LAG_BUCKETS: [f64; 9] = [0.25, 0.5, 1., 1.5, 2., 5., 10., 35., 60.];
-const EC2_CALLS: [&str; 3] = ["describe", "terminate", "describe_attribute"];
-const QUEUE_CALLS: [&str; 6] = ["connect", "send", "receive", "ack", "visibility", "depth"];
-const API_CALLS: [&str; 9] = ["get", "list", "watch", "patch", "delete", "evict", "event", "lease", "review"];
-
-/// Work that lived only in a message or a channel, and was given up.
-#[derive(Clone, Copy, strum::IntoStaticStr, strum::VariantNames)]
-#[strum(serialize_all = "snake_case")]
-pub enum Dropped {
-    /// A change in the cluster that the bridge had no room for.
-    Change,
-    /// A vanished object that a follower had no room to remember.
-    Handover,
-    /// A task that the leader did not get into the queue.
-    Unsent,
-    /// A warning, a recommendation or a notice whose time ran out before it was acted on.
-    Expired,
-}
 
 macro_rules! metrics {
     ($($field:ident: $kind:ty = $make:expr;)*) => {
@@ -62,9 +43,9 @@ metrics! {
         ("reason", &[Wait::VARIANTS, Reason::VARIANTS, &["Backlog"]].concat()),
     ]);
     dropped: IntCounterVec = counters("dropped_total", "Work that was given up", &[("what", Dropped::VARIANTS)]);
-    ec2_calls: IntCounterVec = calls("ec2_calls_total", "Calls to EC2", &EC2_CALLS);
-    queue_calls: IntCounterVec = calls("queue_calls_total", "Calls to SQS or RabbitMQ", &QUEUE_CALLS);
-    api_calls: IntCounterVec = calls("api_calls_total", "Calls to the Kubernetes API server", &API_CALLS);
+    ec2_calls: IntCounterVec = calls("ec2_calls_total", "Calls to EC2", Ec2Call::VARIANTS);
+    queue_calls: IntCounterVec = calls("queue_calls_total", "Calls to SQS or RabbitMQ", QueueCall::VARIANTS);
+    api_calls: IntCounterVec = calls("api_calls_total", "Calls to the Kubernetes API server", ApiCall::VARIANTS);
     actions: IntCounterVec = counters("actions_total", "Actions carried out, or in observe mode left out", &[
         ("action", Action::VARIANTS),
         ("dry_run", &["false", "true"]),
@@ -90,9 +71,9 @@ metrics! {
     depth: IntGaugeVec = gauges("queue_depth", "Messages waiting", &[("queue", &["work", "dead_letter"])]);
     karpenter: IntGaugeVec = gauges("karpenter_state", "1 for the state of Karpenter's Lease", &[("state", Karpenter::VARIANTS)]);
     takeover_active: IntGauge = IntGauge::new("takeover_active", "1 while assist drives every claim");
-    leader: IntGauge = IntGauge::new("leader", "1 on the replica that runs the bridge, while it is able to");
+    leader: IntGauge = IntGauge::new("leader", "1 on the leader, while it has its queue and watches");
     lease_conflict: IntGauge = IntGauge::new("lease_conflict", "1 while the Lease is held by a fleet with another queue");
-    in_flight: IntGauge = IntGauge::new("passes_in_flight", "Passes under way");
+    in_flight: IntGauge = IntGauge::new("passes_in_flight", "Messages being worked on");
     dependency_up: IntGaugeVec = gauges("dependency_up", "0 while a dependency fails", &[("dependency", Dependency::VARIANTS)]);
     event_source: IntGauge = IntGauge::new("event_source", "1 if EventBridge is expected to deliver events");
     info: IntGaugeVec = IntGaugeVec::new(Opts::new("build_info", "Always 1"), &["version", "mode"]);
@@ -126,8 +107,18 @@ fn calls(name: &str, help: &str, operations: &[&str]) -> prometheus::Result<IntC
     counters(name, help, &[("operation", operations), ("result", &[&["ok"], Code::VARIANTS].concat())])
 }
 
-pub fn count_call<T>(family: &IntCounterVec, operation: &str, result: &Result<T, Fault>) {
-    family.with_label_values(&[operation, result.as_ref().map_or_else(|fault| fault.code.into(), |_| "ok")]).inc();
+fn count_call<T>(family: &IntCounterVec, operation: &str, result: &Result<T, Fault>) {
+    let result = match result {
+        Ok(_) => "ok",
+        Err(fault) => fault.code.into(),
+    };
+    family.with_label_values(&[operation, result]).inc();
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        Self::new().expect("the metric definitions are valid")
+    }
 }
 
 impl Metrics {
@@ -140,20 +131,46 @@ impl Metrics {
         Ok(registry)
     }
 
+    pub fn count_ec2_call<T>(&self, call: Ec2Call, result: &Result<T, Fault>) {
+        count_call(&self.ec2_calls, call.into(), result);
+    }
+
+    pub fn count_queue_call<T>(&self, call: QueueCall, result: &Result<T, Fault>) {
+        count_call(&self.queue_calls, call.into(), result);
+    }
+
+    pub fn count_api_call<T>(&self, call: ApiCall, result: &Result<T, Fault>) {
+        count_call(&self.api_calls, call.into(), result);
+    }
+
+    pub fn show_karpenter(&self, state: Karpenter) {
+        for name in Karpenter::VARIANTS {
+            self.karpenter.with_label_values(&[name]).set(0);
+        }
+        self.karpenter.with_label_values(&[<&str>::from(state)]).set(1);
+    }
+
+    pub fn show_health(&self, health: &Health) {
+        for dependency in Dependency::iter() {
+            self.dependency_up.with_label_values(&[<&str>::from(dependency)]).set(health.is_up(dependency).into());
+        }
+    }
+
     pub fn count_dropped(&self, what: Dropped, count: usize) {
         self.dropped.with_label_values(&[<&str>::from(what)]).inc_by(count as u64);
     }
 
     pub fn count_claims(&self, terminating: &[Arc<Claim>], now: Timestamp) {
         let reasons: Vec<&str> =
-            terminating.iter().filter_map(|claim| Some(claim.conditions.block()?.0.reason.into())).collect();
+            terminating.iter().filter_map(|claim| claim.conditions.block_reason().map(Into::into)).collect();
         for reason in Reason::VARIANTS {
             self.blocked
                 .with_label_values(&[reason])
                 .set(reasons.iter().filter(|found| *found == reason).count() as i64);
         }
         let oldest = terminating.iter().filter_map(|claim| claim.meta.deleted).min();
-        let taken_over = terminating.iter().filter(|claim| claim.meta.notes.contains_key(&Note::TakenOverAt));
+        let taken_over =
+            terminating.iter().filter(|claim| claim.meta.annotations.contains_key(&Annotation::TakenOverAt));
         self.terminating.set(terminating.len() as i64);
         self.taken_over.set(taken_over.count() as i64);
         self.oldest.set(oldest.map_or(0, |oldest| now.after(oldest).as_secs() as i64));

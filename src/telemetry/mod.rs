@@ -1,9 +1,19 @@
-//! Metrics, health, logs, and the HTTP routes that serve the first two.
+//! Metrics, health and logs.
 
-pub mod health;
-pub mod http;
+mod health;
+mod labels;
 pub mod logs;
-pub mod metrics;
+mod metrics;
 
-pub use health::{Dependency, HEALTH};
-pub use metrics::METRICS;
+pub use health::{Dependency, Health};
+pub use labels::{ApiCall, Dropped, Ec2Call, QueueCall};
+pub use metrics::Metrics;
+
+use std::sync::Arc;
+
+/// Made once and handed to whatever reports something.
+#[derive(Clone, Default)]
+pub struct Telemetry {
+    pub metrics: Arc<Metrics>,
+    pub health: Arc<Health>,
+}

@@ -5,17 +5,18 @@ use super::{
     line::{Line, Service},
     world::{Party, Shared, World, chance},
 };
-use crate::{
+use async_trait::async_trait;
+use nodeclaim_reaper::{
     cluster::{
         Api, Write, Written,
         lease::{Lease, LeaseStore},
     },
-    termination::{
-        Budget, Claim, Class, Code, Condition, Conditions, Fault, LB_EXCLUSION, Meta, Mode, Node, Pod, Reason, Renewal,
+    model::{
+        Budget, Claim, Class, Code, Condition, Conditions, Fault, LB_EXCLUSION, Meta, Node, Pod, Reason, Renewal,
         Shift, secs,
     },
+    policy::Mode,
 };
-use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::Instant;

@@ -2,14 +2,18 @@
 
 use super::{
     line::Life,
-    queue::Message,
+    queue::Queued,
     replica::RESYNC,
     world::{Party, World},
 };
-use crate::termination::{
-    Claim, FINALIZER, InstanceId, Meta, Mode, Node, Note, Pod, Reason, Stage, State, TimeExt, mins, secs,
-};
 use jiff::Timestamp;
+use nodeclaim_reaper::{
+    model::{
+        Annotation, Claim, ConditionType, FINALIZER, InstanceId, InstanceState, Meta, Node, Pod, Reason, TimeExt, mins,
+        secs,
+    },
+    policy::Mode,
+};
 use std::time::Duration;
 
 const OURS: [&str; 4] = ["Drained", "VolumesDetached", "InstanceTerminating", "TerminationBlocked"];
@@ -18,7 +22,7 @@ const OURS: [&str; 4] = ["Drained", "VolumesDetached", "InstanceTerminating", "T
 const FRESH: Duration = secs(5);
 
 fn is_terminated(world: &World, id: &InstanceId) -> bool {
-    world.machines[id].instance.state == State::Terminated
+    world.machines[id].instance.state == InstanceState::Terminated
 }
 
 /// Whether it came so shortly before the call was sent that no fresh evidence need show it.
@@ -42,11 +46,11 @@ fn is_fair_game(world: &World, id: &InstanceId) -> bool {
 fn finalizers_changed(world: &mut World, old: &Meta, new: &Meta, gone: bool) {
     let others = |meta: &Meta| meta.finalizers.iter().filter(|name| *name != FINALIZER).cloned().collect::<Vec<_>>();
     world.require(
-        others(old) == others(new) && (old.is_held() || !new.is_held()),
+        others(old) == others(new) && (old.has_finalizer() || !new.has_finalizer()),
         format_args!("promise 7: finalizers of {} changed", old.name),
     );
     world.require(
-        gone || old.is_held() == new.is_held(),
+        gone || old.has_finalizer() == new.has_finalizer(),
         format_args!("promise 1: {} was released while its instance lives", old.name),
     );
 }
@@ -57,16 +61,18 @@ pub fn claim_patched(world: &mut World, old: &Claim, new: &Claim) {
     finalizers_changed(world, &old.meta, &new.meta, gone);
     world.require(old.is_ec2, format_args!("promise 4: {name} is not of an EC2NodeClass"));
     world.require(old != new, format_args!("a write to {name} changed nothing"));
-    let recorded = old.meta.is_held() == new.meta.is_held() || world.recorded.contains(&old.meta.uid);
+    let recorded = old.meta.has_finalizer() == new.meta.has_finalizer() || world.recorded.contains(&old.meta.uid);
     world.require(recorded, format_args!("promise 5: {name} was released before its record was sent"));
 }
 
 pub fn claim_deleted(world: &mut World, claim: &Claim) {
     let entitled = claim.is_ec2 && claim.instance().is_some_and(|id| world.machines[id].cause_given);
     world.require(entitled, format_args!("promise 4: {} was deleted without cause", claim.meta.name));
-    let is_rebalancing = |claim: &Claim| claim.meta.note(Note::Cause) == Some("RebalanceRecommendation");
-    let another_is =
-        world.claims.values().any(|other| other.is_terminating() && other.meta.is_held() && is_rebalancing(other));
+    let is_rebalancing = |claim: &Claim| claim.meta.annotation(Annotation::Cause) == Some("RebalanceRecommendation");
+    let another_is = world
+        .claims
+        .values()
+        .any(|other| other.is_terminating() && other.meta.has_finalizer() && is_rebalancing(other));
     world.require(
         !(is_rebalancing(claim) && another_is),
         format_args!("more claims are rebalancing than the limit of 1"),
@@ -84,9 +90,10 @@ pub fn status_written(world: &mut World, old: &Claim, new: &Claim) {
         current && theirs(old) == theirs(new),
         format_args!("promise 3: a write left conditions of {name} stale or moved"),
     );
-    if let (Some(since), None) =
-        (old.conditions.reached(Stage::InstanceTerminating), new.conditions.reached(Stage::InstanceTerminating))
-    {
+    if let (Some(since), None) = (
+        old.conditions.reached(ConditionType::InstanceTerminating),
+        new.conditions.reached(ConditionType::InstanceTerminating),
+    ) {
         world.require(
             world.now().after(since) >= secs(5),
             format_args!("promise 2: {name}'s terminate was not given 5 s"),
@@ -120,7 +127,7 @@ pub fn node_written(world: &mut World, old: &Node, new: &Node, deleting: bool) {
     finalizers_changed(world, &old.meta, &new.meta, gone);
     world.require(gone || is_fair_game(world, id), format_args!("promise 4: Node {name} is not ours to touch"));
     world.require(
-        gone || !deleting || old.meta.is_held(),
+        gone || !deleting || old.meta.has_finalizer(),
         format_args!("promise 1: Node {name} was deleted with nothing to hold it"),
     );
     world.machines.get_mut(id).unwrap().cause_given |= deleting;
@@ -160,15 +167,17 @@ pub fn terminating(world: &mut World, id: &InstanceId) {
     world.require(!occupied, format_args!("{id} was terminated before it was drained"));
 }
 
-pub fn acknowledged(world: &mut World, message: &Message) {
+pub fn acknowledged(world: &mut World, message: &Queued) {
     // `observe` finishes nothing, so its chains end where `own` would have been done.
     let Some((uid, expires)) =
         message.chain.as_ref().filter(|_| message.must_continue && world.policy.mode != Mode::Observe)
     else {
         return;
     };
-    let unfinished =
-        world.claims.values().any(|claim| claim.meta.uid == *uid && claim.is_terminating() && claim.meta.is_held());
+    let unfinished = world
+        .claims
+        .values()
+        .any(|claim| claim.meta.uid == *uid && claim.is_terminating() && claim.meta.has_finalizer());
     let continued = world.messages.values().any(|other| other.chain.as_ref().is_some_and(|(other, _)| other == uid));
     // The longest delay ends a chain this long before its expiry.
     let expiring = world.now().plus(secs(61)) >= *expires;
@@ -190,7 +199,7 @@ pub fn not_fooled(world: &World, calm_for: Duration) -> Result<(), String> {
             && !is_karpenters
             && claim
                 .conditions
-                .reached(Stage::InstanceTerminating)
+                .reached(ConditionType::InstanceTerminating)
                 .is_some_and(|since| world.now().after(since).min(calm_for) > limit)
     });
     match fooled.filter(|_| world.policy.mode == Mode::Own) {
@@ -221,7 +230,8 @@ pub fn converged(world: &World) -> Result<(), String> {
     for (id, machine) in
         world.machines.iter().filter(|(_, machine)| machine.instance.state.is_alive() && machine.stuck.is_none())
     {
-        let is_marked = world.nodes_of(id).iter().any(|node| node.meta.notes.contains_key(&Note::CordonedAt));
+        let is_marked =
+            world.nodes_of(id).iter().any(|node| node.meta.annotations.contains_key(&Annotation::CordonedAt));
         if is_marked && world.claim_of(id).is_none() {
             return Err(format!("promise 5: we began to drain {id}, and it runs on"));
         }
@@ -230,7 +240,7 @@ pub fn converged(world: &World) -> Result<(), String> {
         }
     }
     let mut waiting = 0;
-    for claim in world.claims.values().filter(|claim| claim.is_ec2 && claim.meta.is_held()) {
+    for claim in world.claims.values().filter(|claim| claim.is_ec2 && claim.meta.has_finalizer()) {
         let (name, machine) = (&claim.meta.name, claim.instance().map(|id| &world.machines[id]));
         let stuck = machine.filter(|machine| machine.instance.state.is_alive()).and_then(|machine| machine.stuck);
         match (claim.is_terminating(), stuck) {

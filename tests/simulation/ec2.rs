@@ -5,11 +5,11 @@ use super::{
     line::{Line, Service},
     world::{Machine, Shared, World, chance, up_to},
 };
-use crate::{
-    cloud::{Ec2, Query},
-    termination::{Class, Code, Fault, Instance, InstanceId, Protection, Reason, State, TimeExt, secs},
-};
 use async_trait::async_trait;
+use nodeclaim_reaper::{
+    aws::{Ec2Api, OsShutdown, Query},
+    model::{Class, Code, Fault, Instance, InstanceId, InstanceState, Protection, Reason, TimeExt, secs},
+};
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -39,7 +39,7 @@ impl World {
         }
     }
 
-    pub fn report_state(&mut self, id: &InstanceId, state: State) {
+    pub fn report_state(&mut self, id: &InstanceId, state: InstanceState) {
         self.send_event(
             "aws.ec2",
             "EC2 Instance State-change Notification",
@@ -47,7 +47,7 @@ impl World {
         );
     }
 
-    pub fn set_state(&mut self, id: &InstanceId, state: State) {
+    pub fn set_state(&mut self, id: &InstanceId, state: InstanceState) {
         let now = self.now();
         let machine = self.machines.get_mut(id).unwrap();
         machine.before = Some((std::mem::replace(&mut machine.instance.state, state), now));
@@ -63,11 +63,11 @@ impl World {
     pub fn shut_down(&mut self, shared: &Shared, id: &InstanceId) {
         let machine = &self.machines[id];
         if machine.instance.state.is_alive() && !machine.immortal && !chance(self.faults.terminate_lost) {
-            self.set_state(id, State::ShuttingDown);
+            self.set_state(id, InstanceState::ShuttingDown);
             let (id, slow) = (id.clone(), !self.idyll && chance(0.03));
             let shutdown = self.shutdown.unwrap_or(up_to(if slow { 400 } else { 30 }));
             shared.after(shutdown, move |world, shared| {
-                world.set_state(&id, State::Terminated);
+                world.set_state(&id, InstanceState::Terminated);
                 // EC2 forgets a terminated instance, and sometimes at once.
                 if !world.idyll && world.shutdown.is_none() && chance(0.1) {
                     let (now, machine) = (world.now(), world.machines.get_mut(&id).unwrap());
@@ -80,7 +80,7 @@ impl World {
 }
 
 #[async_trait]
-impl Ec2 for Line {
+impl Ec2Api for Line {
     async fn describe(&self, query: Query<'_>, _: Option<String>) -> Result<(Vec<Instance>, Option<String>), Fault> {
         self.call(Service::Ec2, |world| {
             world.describes += usize::from(!matches!(query, Query::Cluster(_)));
@@ -108,7 +108,7 @@ impl Ec2 for Line {
         .await
     }
 
-    async fn terminate(&self, ids: &[InstanceId], _: bool, send_by: Instant) -> Result<(), Fault> {
+    async fn terminate(&self, ids: &[InstanceId], _: OsShutdown, send_by: Instant) -> Result<(), Fault> {
         if Instant::now() > send_by {
             return Err(Fault::stale());
         }

@@ -7,8 +7,8 @@ use super::{
     scenario::{launch, move_to_zone},
     world::{Machine, Shared, World},
 };
-use crate::termination::{InstanceId, Protection, Reason, TimeExt, mins, secs};
 use jiff::Timestamp;
+use nodeclaim_reaper::model::{InstanceId, Protection, Reason, TimeExt, mins, secs};
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
@@ -45,7 +45,7 @@ async fn time_until(shared: &Shared, holds: impl Fn(&World) -> bool) -> Duration
 
 async fn drain_takes(shared: &Shared, id: &InstanceId) -> Duration {
     delete(&mut shared.lock(), id);
-    time_until(shared, |world| world.claim_of(id).is_none_or(|claim| !claim.meta.is_held())).await
+    time_until(shared, |world| world.claim_of(id).is_none_or(|claim| !claim.meta.has_finalizer())).await
 }
 
 /// Puts 200 claims in trouble, and drains others at various times after. Returns how long naming them all took.

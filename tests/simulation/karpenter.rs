@@ -4,8 +4,10 @@ use super::{
     checks,
     world::{Party, Shared, World},
 };
-use crate::termination::{Claim, FINALIZER, Renewal, Stage, State, Taint, TimeExt, Truth, secs};
 use jiff::Timestamp;
+use nodeclaim_reaper::model::{
+    Claim, ConditionStatus, ConditionType, FINALIZER, InstanceState, Renewal, Taint, TimeExt, secs,
+};
 use std::ops::Range;
 use tokio::time::sleep;
 
@@ -22,7 +24,7 @@ pub async fn karpenter(shared: Shared, down: Range<Timestamp>, wedged: Range<Tim
                 let deleting: Vec<_> = world
                     .claims
                     .values()
-                    .filter(|claim| claim.is_terminating() && claim.meta.is_held())
+                    .filter(|claim| claim.is_terminating() && claim.meta.has_finalizer())
                     .cloned()
                     .collect();
                 deleting.into_iter().for_each(|claim| finalize(world, &shared, claim));
@@ -42,12 +44,12 @@ fn finalize(world: &mut World, shared: &Shared, mut claim: Claim) {
     let nodes = claim.instance().map(|id| world.nodes_of(id)).unwrap_or_default();
     // It believes the first "not found", which is how instances leak.
     let Some(instance) =
-        claim.instance().and_then(|id| world.shown(id)).filter(|instance| instance.state != State::Terminated)
+        claim.instance().and_then(|id| world.shown(id)).filter(|instance| instance.state != InstanceState::Terminated)
     else {
         world.note(format_args!("Karpenter releases {}", claim.meta.name));
         for node in nodes {
             let mut node = world.delete_node(node);
-            if node.meta.is_held() {
+            if node.meta.has_finalizer() {
                 node.meta.finalizers.retain(|name| name != FINALIZER);
                 world.put_node(node);
             }
@@ -62,7 +64,7 @@ fn finalize(world: &mut World, shared: &Shared, mut claim: Claim) {
                 node.taints.push(Taint::disrupted());
                 node = world.put_node(node);
             }
-            if node.meta.is_held() {
+            if node.meta.has_finalizer() {
                 world.delete_node(node);
             }
         }
@@ -74,9 +76,14 @@ fn finalize(world: &mut World, shared: &Shared, mut claim: Claim) {
         });
         let leaving: Vec<_> =
             may_go.filter(|tenant| tenant.pod.deleted.is_none()).map(|tenant| tenant.pod.clone()).collect();
-        let draining = !tenants.is_empty() || claim.conditions.get(Stage::Drained).is_none();
+        let draining = !tenants.is_empty() || claim.conditions.get(ConditionType::Drained).is_none();
         leaving.iter().for_each(|pod| world.stop_pod(shared, &pod.uid, pod.grace));
-        claim = set(world, claim, Stage::Drained, if draining { Truth::Unknown } else { Truth::True });
+        claim = set(
+            world,
+            claim,
+            ConditionType::Drained,
+            if draining { ConditionStatus::Unknown } else { ConditionStatus::True },
+        );
         if draining {
             return;
         }
@@ -85,26 +92,26 @@ fn finalize(world: &mut World, shared: &Shared, mut claim: Claim) {
     if machine.protection.is_none() && !machine.denied && machine.shifted_until.is_none_or(|until| until <= world.now())
     {
         world.shut_down(shared, &instance.id);
-        set(world, claim, Stage::InstanceTerminating, Truth::True);
+        set(world, claim, ConditionType::InstanceTerminating, ConditionStatus::True);
     }
 }
 
 /// It rewrites a condition whose status or wording is not its own.
-fn set(world: &mut World, old: Claim, stage: Stage, status: Truth) -> Claim {
-    let current = old.conditions.get(stage).filter(|condition| condition.status == status);
+fn set(world: &mut World, old: Claim, kind: ConditionType, status: ConditionStatus) -> Claim {
+    let current = old.conditions.get(kind).filter(|condition| condition.status == status);
     if current.is_some_and(|condition| condition.message.as_deref() == Some("Karpenter")) {
         return old;
     }
     let mut new = old.clone();
     new.conditions.put(
-        stage,
+        kind,
         status,
-        stage.into(),
+        kind.into(),
         "Karpenter",
         current.map_or(world.now().whole(), |condition| condition.since),
     );
     new.conditions = new.conditions.restamped(new.meta.generation);
-    world.note(format_args!("Karpenter sets {stage:?}={status:?} on {}", old.meta.name));
+    world.note(format_args!("Karpenter sets {kind:?}={status:?} on {}", old.meta.name));
     checks::no_fight(world, &old, &new, Party::Karpenter);
     world.put_claim(new)
 }

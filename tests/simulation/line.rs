@@ -1,11 +1,11 @@
 //! One life of one replica, and what befalls its calls.
 
 use super::world::{Shared, World, chance, up_to};
-use crate::{
-    termination::{Class, Code, Fault, InstanceId, TimeExt, secs},
-    worker::Stop,
-};
 use jiff::Timestamp;
+use nodeclaim_reaper::{
+    fleet::Stop,
+    model::{Class, Code, Fault, InstanceId, TimeExt, secs},
+};
 use parking_lot::Mutex;
 use std::{collections::BTreeMap, future::pending, ops::Range, sync::Arc, time::Duration};
 use tokio::time::sleep;

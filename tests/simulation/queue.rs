@@ -5,17 +5,17 @@ use super::{
     line::{Line, Service},
     world::{World, chance, up_to},
 };
-use crate::{
-    event,
-    queue::{Delivery, Letter, Queue, RECEIVE_LIMIT, Receipt, VISIBILITY},
-    termination::{Fault, Hint, Record, Uid, mins},
-};
 use async_trait::async_trait;
 use jiff::Timestamp;
+use nodeclaim_reaper::{
+    message,
+    model::{Fault, Hint, Record, Uid, mins},
+    queue::{Delivery, Message, Queue, RECEIVE_LIMIT, Receipt, VISIBILITY},
+};
 use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 
-pub struct Message {
+pub struct Queued {
     body: Vec<u8>,
     visible: Instant,
     delivered: bool,
@@ -29,11 +29,11 @@ pub struct Message {
 
 impl World {
     pub fn enqueue(&mut self, body: Vec<u8>, delay: Duration) {
-        let parsed = event::parse(&body, &self.policy.cluster);
+        let parsed = message::parse(&body, &self.policy.cluster);
         self.note(format_args!("send in {delay:?} {parsed:?}"));
         self.require(parsed.kind() != "malformed", format_args!("we sent a message that we cannot read: {parsed:?}"));
         let (mut chain, mut must_continue) = (None, false);
-        if let event::Message::Task(task) = parsed
+        if let message::Body::Task(task) = parsed
             && let Hint::Claim { name, uid } = task.hint
         {
             must_continue = self.claims.get(&name).is_some_and(|claim| claim.is_terminating());
@@ -45,7 +45,7 @@ impl World {
             let (id, lost) = (self.next_serial(), chance(self.faults.message_lost));
             self.messages.insert(
                 id,
-                Message { body: body.clone(), visible, delivered: false, lost, chain: chain.clone(), must_continue },
+                Queued { body: body.clone(), visible, delivered: false, lost, chain: chain.clone(), must_continue },
             );
         }
         self.message_ready.notify_waiters();
@@ -59,8 +59,8 @@ impl World {
 
 #[async_trait]
 impl Queue for Line {
-    async fn send(&self, letter: Letter, delay: Duration) -> Result<(), Fault> {
-        self.carry_out(Service::Sending, |world| world.enqueue(letter.body, delay)).await
+    async fn send(&self, message: Message, delay: Duration) -> Result<(), Fault> {
+        self.carry_out(Service::Sending, |world| world.enqueue(message.body, delay)).await
     }
 
     /// A poll waits as long as it takes, which saves time, except that it ends when its replica stops.
@@ -90,10 +90,10 @@ impl Queue for Line {
                 .filter(|(_, message)| !message.lost && message.visible <= Instant::now())
                 .collect();
             fastrand::shuffle(&mut due);
-            let deliver = |(id, message): (&u64, &mut Message)| {
+            let deliver = |(id, message): (&u64, &mut Queued)| {
                 message.visible = Instant::now() + VISIBILITY;
                 Delivery {
-                    letter: message.body.clone().into(),
+                    message: message.body.clone().into(),
                     receipt: Box::new(Handle(self.clone(), *id)),
                     is_redelivery: std::mem::replace(&mut message.delivered, true),
                     weight: None,
@@ -134,8 +134,8 @@ pub struct Outcomes(pub Line);
 
 #[async_trait]
 impl Queue for Outcomes {
-    async fn send(&self, letter: Letter, _: Duration) -> Result<(), Fault> {
-        let record: Record = serde_json::from_slice(&letter.body).unwrap();
+    async fn send(&self, message: Message, _: Duration) -> Result<(), Fault> {
+        let record: Record = serde_json::from_slice(&message.body).unwrap();
         self.0.carry_out(Service::Sending, |world| world.recorded.extend(record.uid)).await
     }
 

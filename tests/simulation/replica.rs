@@ -6,11 +6,13 @@ use super::{
     queue::Outcomes,
     world::{Delta, Shared, chance, up_to},
 };
-use crate::{
-    cloud::Cloud,
-    cluster::{Cache, bridge::Publisher, lease::QueueNames},
-    termination::{Mode, mins, secs},
-    worker::{Election, Engine, Leader, Source, Worker},
+use nodeclaim_reaper::{
+    aws::{Ec2, OsShutdown},
+    cluster::{Cache, lease::QueueNames},
+    fleet::{Cluster, Election, Leader, Publisher, Source, Worker},
+    model::{mins, secs},
+    policy::Mode,
+    telemetry::{Metrics, Telemetry},
 };
 use std::{future::pending, sync::Arc, time::Duration};
 use tokio::{
@@ -20,6 +22,11 @@ use tokio::{
 };
 
 pub const RESYNC: Duration = mins(5);
+
+thread_local! {
+    /// Nothing reads them, and a set for each replica would slow every seed.
+    static METRICS: Arc<Metrics> = Arc::default();
+}
 
 /// Runs a replica for good, restarting it after each crash or stop.
 pub async fn run(world: Shared, mut plight: Plight) {
@@ -54,32 +61,34 @@ async fn stop(line: &Line, workers: &mut JoinSet<()>) {
     }
 }
 
-pub fn engine(line: &Line) -> Engine {
+pub fn cluster(line: &Line) -> Cluster {
     let (shared, world) = (Arc::new(line.clone()), line.world.lock());
-    let cloud = Cloud::new(shared.clone(), world.share);
-    let mut engine = Engine::new(world.policy.clone(), world.clock, shared, Arc::default(), cloud);
-    engine.outcomes = Some(Arc::new(Outcomes(line.clone())));
-    engine
+    let telemetry = Telemetry { metrics: METRICS.with(Arc::clone), health: Arc::default() };
+    let cache = Arc::new(Cache::new(telemetry.metrics.clone()));
+    let ec2 = Ec2::new(shared.clone(), world.share, OsShutdown::Graceful, telemetry.clone());
+    let mut cluster = Cluster::new(world.policy.clone(), world.clock, telemetry, shared, cache, ec2);
+    cluster.outcomes = Some(Arc::new(Outcomes(line.clone())));
+    cluster
 }
 
 /// Returns the tasks that a stop waits for, and the others.
 fn start(line: &Line) -> (JoinSet<()>, JoinSet<()>) {
-    let (engine, shared) = (Arc::new(engine(line)), Arc::new(line.clone()));
+    let (cluster, shared) = (Arc::new(cluster(line)), Arc::new(line.clone()));
     let (world, mut workers, mut services) = (&mut *line.world.lock(), JoinSet::new(), JoinSet::new());
 
     let queues = QueueNames { queue: Some("work".into()), events: None };
     let election = (world.policy.mode != Mode::Observe)
-        .then(|| Election::new(shared.clone(), engine.clone(), format!("replica-{}", world.next_serial()), queues));
-    let leader = Leader::new(Publisher::new(engine.clone(), shared.clone()), RESYNC, RESYNC, vec![]);
+        .then(|| Election::new(shared.clone(), cluster.clone(), format!("replica-{}", world.next_serial()), queues));
+    let leader = Leader::new(Publisher::new(cluster.clone(), shared.clone()), RESYNC, RESYNC, vec![]);
     workers.spawn(leader.run(election, line.stop.drain.clone()));
     let concurrency = if world.punctual { 256 } else { *fastrand::choice(&[2, 16]).unwrap() };
     let source = Source { queue: shared.clone(), dead_letters: None, dependency: None };
-    workers.spawn(Worker::new(engine.clone(), shared, concurrency, RESYNC, line.stop.clone()).consume(source));
+    workers.spawn(Worker::new(cluster.clone(), shared, concurrency, RESYNC, line.stop.clone()).consume(source));
 
-    services.spawn(watch(line.clone(), engine.cache.clone()));
+    services.spawn(watch(line.clone(), cluster.cache.clone()));
     // Where there is no Karpenter, later reads of its Lease would tell nothing new.
     let watch_for = if world.has_karpenter { Duration::MAX } else { STORM + secs(10) };
-    services.spawn(async move { _ = timeout(watch_for, engine.watch_karpenter("karpenter", secs(60))).await });
+    services.spawn(async move { _ = timeout(watch_for, cluster.watch_karpenter("karpenter", secs(60))).await });
     (workers, services)
 }
 

@@ -6,11 +6,15 @@ use super::{
     replica, troubles,
     world::{Faults, Machine, Shared, Tenant, World, chance, up_to},
 };
-use crate::termination::{
-    Claim, Conditions, FINALIZER, Instance, InstanceId, Mode, NODEPOOL, Node, Pod, Provider, Stage, State, TimeExt,
-    Truth, mins, secs, tests,
-};
 use jiff::Timestamp;
+use nodeclaim_reaper::{
+    fixtures,
+    model::{
+        Claim, ConditionStatus, ConditionType, Conditions, FINALIZER, Instance, InstanceId, InstanceState, NODEPOOL,
+        Node, Pod, Provider, TimeExt, mins, secs,
+    },
+    policy::Mode,
+};
 use std::time::Duration;
 
 pub fn stage(shared: &Shared) {
@@ -108,7 +112,7 @@ fn plight(world: &mut World, is_first: bool) -> Plight {
 pub fn launch(world: &mut World, name: &str, age: Duration, with_node: bool) -> InstanceId {
     let id: InstanceId = format!("i-{:08x}", world.next_serial()).parse().unwrap();
     let launched = world.now().minus(age).whole();
-    let mut instance = Instance::untagged(id.clone(), State::Running, "m5.large", Some(launched));
+    let mut instance = Instance::untagged(id.clone(), InstanceState::Running, "m5.large", Some(launched));
     instance.tag(&format!("kubernetes.io/cluster/{}", world.policy.cluster), "owned");
     instance.tag(NODEPOOL, "default");
     if with_node {
@@ -140,7 +144,7 @@ pub fn launch(world: &mut World, name: &str, age: Duration, with_node: bool) -> 
 
     let provider = Provider::parse(&format!("aws:///{}a/{id}", world.policy.region));
     let mut conditions = Conditions::default();
-    conditions.put(Stage::Launched, Truth::True, "Launched", "", launched);
+    conditions.put(ConditionType::Launched, ConditionStatus::True, "Launched", "", launched);
     conditions.0.push(conditions.0[0].clone());
     conditions.0[1].kind = "Ready".into();
     let finalizers: &[&str] = if chance(0.15) { &["example.com/other", FINALIZER] } else { &[FINALIZER] };
@@ -151,7 +155,7 @@ pub fn launch(world: &mut World, name: &str, age: Duration, with_node: bool) -> 
         node_name: with_node.then(|| name.into()),
         grace_period: chance(0.2).then(|| secs(fastrand::u64(5..90))),
         conditions: conditions.restamped(1),
-        ..tests::claim()
+        ..fixtures::claim()
     };
     world.put_claim(claim);
     if with_node {
@@ -163,7 +167,7 @@ pub fn launch(world: &mut World, name: &str, age: Duration, with_node: bool) -> 
 /// A Node with pods.
 pub fn register(world: &mut World, id: &InstanceId, name: &str, age: Duration, provider: Provider) {
     let meta = world.meta(name, if chance(0.9) { &[FINALIZER] } else { &[] }, age);
-    world.put_node(Node { meta, provider, ..tests::node() });
+    world.put_node(Node { meta, provider, ..fixtures::node() });
     for index in 0..fastrand::usize(0..3) {
         let (name, node) = (format!("{name}-pod-{index}"), name.into());
         let pod = Pod {
@@ -171,7 +175,7 @@ pub fn register(world: &mut World, id: &InstanceId, name: &str, age: Duration, p
             daemon: chance(0.3),
             grace: secs(10),
             started: world.start,
-            ..tests::pod(&name)
+            ..fixtures::pod(&name)
         };
         world.tenants.push(Tenant { pod, node, instance: id.clone(), pinned_until: Timestamp::MIN });
     }

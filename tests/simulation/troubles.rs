@@ -5,10 +5,14 @@ use super::{
     scenario::{launch, move_to_zone, register},
     world::{Delta, Shared, World, chance, up_to},
 };
-use crate::termination::{
-    Attachment, Claim, FINALIZER, InstanceId, Mode, Protection, Provider, Reason, State, TimeExt, mins, secs, tests,
-};
 use jiff::Timestamp;
+use nodeclaim_reaper::{
+    fixtures,
+    model::{
+        Attachment, Claim, FINALIZER, InstanceId, InstanceState, Protection, Provider, Reason, TimeExt, mins, secs,
+    },
+    policy::Mode,
+};
 use serde_json::json;
 
 /// Gives it something that makes a termination hard.
@@ -100,7 +104,7 @@ pub fn befall(world: &mut World, shared: &Shared, id: &InstanceId) {
             world.send_event("aws.ec2", "EC2 Spot Instance Interruption Warning", json!({"instance-id": id}));
         }
         (8, _) => {
-            world.set_state(id, State::Stopped);
+            world.set_state(id, InstanceState::Stopped);
             world.delete_claim(claim);
         }
         (9 | 10, _) => {
@@ -135,7 +139,7 @@ pub fn befall(world: &mut World, shared: &Shared, id: &InstanceId) {
 
 pub fn mischief(world: &mut World, shared: &Shared) {
     let bystander = world.claims["bystander"].instance().unwrap().clone();
-    shared.after(up_to(100), move |world, _| world.report_state(&bystander, State::Terminated));
+    shared.after(up_to(100), move |world, _| world.report_state(&bystander, InstanceState::Terminated));
     if !world.lossless && !world.punctual && chance(0.25) {
         shared.after(up_to(100), |world, _| {
             world.note(format_args!("every message is lost"));
@@ -146,7 +150,7 @@ pub fn mischief(world: &mut World, shared: &Shared) {
         let claim = Claim {
             meta: world.meta("unlaunched", &[FINALIZER], up_to(400)),
             provider: Provider::Unset,
-            ..tests::claim()
+            ..fixtures::claim()
         };
         let claim = world.put_claim(Claim { node_name: None, ..claim });
         world.delete_claim(claim);

@@ -1,15 +1,16 @@
 //! The truth of one run, which replicas see only through faults.
 
-use super::queue::Message;
-use crate::{
-    clock::Clock,
+use super::queue::Queued;
+use jiff::Timestamp;
+use nodeclaim_reaper::{
     cluster::lease::Lease,
-    termination::{
-        Attachment, Claim, Instance, InstanceId, Meta, Node, Pod, Policy, Protection, Reason, Renewal, State, TimeExt,
+    model::{
+        Attachment, Claim, Instance, InstanceId, InstanceState, Meta, Node, Pod, Protection, Reason, Renewal, TimeExt,
         Uid, secs,
     },
+    policy::Policy,
+    runtime::Clock,
 };
-use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -54,7 +55,7 @@ pub struct Faults {
 pub struct Machine {
     pub instance: Instance,
     /// The state before the current one, and when it ended.
-    pub before: Option<(State, Timestamp)>,
+    pub before: Option<(InstanceState, Timestamp)>,
     /// While EC2 answers "not found" for it.
     pub absent: std::ops::Range<Timestamp>,
     /// Whether a lookup by id then leaves it out, in place of failing.
@@ -137,7 +138,7 @@ pub struct World {
     pub lease: Option<Renewal>,
     pub fleet_lease: Option<Lease>,
     pub watchers: Vec<UnboundedSender<Delta>>,
-    pub messages: BTreeMap<u64, Message>,
+    pub messages: BTreeMap<u64, Queued>,
     pub message_ready: Arc<Notify>,
     /// Claims whose record has reached the outcomes queue.
     pub recorded: BTreeSet<Uid>,
@@ -161,7 +162,7 @@ impl Shared {
         let start = Timestamp::constant(1_800_000_000, 0);
         Self(Arc::new(Mutex::new(World {
             clock: Clock::Virtual(start, Instant::now()),
-            policy: crate::termination::tests::policy(),
+            policy: nodeclaim_reaper::fixtures::policy(),
             faults: Faults::default(),
             idyll: false,
             stormy: true,
@@ -250,7 +251,7 @@ impl World {
             created: self.now().minus(age).whole(),
             deleted: None,
             finalizers: finalizers.iter().map(|name| name.to_string()).collect(),
-            notes: BTreeMap::new(),
+            annotations: BTreeMap::new(),
         }
     }
 

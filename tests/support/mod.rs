@@ -1,5 +1,5 @@
 //! Real servers on loopback, and the scripted ones that no real server can stand in for.
-//! The scenarios, the tests of internals, the demo and the benchmark share this; each uses a part.
+//! The scenarios, the tests of the clients, the demo and the benchmark share this; each uses a part.
 #![allow(dead_code, unused_imports)]
 
 pub mod aws;

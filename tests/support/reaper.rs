@@ -10,8 +10,8 @@ use std::process::{Command, Stdio};
 
 /// With nothing of the caller's environment, so that it can reach no real account, cluster or metadata service.
 pub fn binary() -> Command {
-    let built = option_env!("CARGO_BIN_EXE_nodeclaim-reaper").map(String::from);
-    let mut command = Command::new(std::env::var("NODECLAIM_REAPER_BINARY").ok().or(built).unwrap_or_default());
+    let built = env!("CARGO_BIN_EXE_nodeclaim-reaper");
+    let mut command = Command::new(std::env::var("NODECLAIM_REAPER_BINARY").unwrap_or(built.into()));
     command.env_clear().current_dir(std::env::temp_dir()).envs([
         ("HOME", "/nonexistent"),
         ("AWS_EC2_METADATA_DISABLED", "true"),

@@ -158,8 +158,8 @@ pub async fn shutdown(report: &mut Report) {
     cargo.current_dir(repository("")).args([
         "test",
         "--quiet",
-        "--bin",
-        "nodeclaim-reaper",
+        "--test",
+        "simulation",
         "a_ten_minute_shutdown",
         "--",
         "--nocapture",

@@ -1,37 +1,34 @@
 //! The credentials, EC2's permissions, and whether they see this cluster.
 
-use super::Report;
+use super::{Report, Verdict};
 use crate::{
-    cli::{output::count, session::region},
-    clock::Clock,
-    cloud::{self, Cloud, Sdk},
+    aws::{Sdk, caller_account},
+    cli::output::count,
     cluster::{Cache, Kube},
-    settings::Settings,
-    termination::{Code, Fault, Identity, Mode},
-    worker::Engine,
+    fleet::{Cluster, Connector},
+    model::{Code, Fault},
+    policy::{Identity, Mode},
+    runtime::Clock,
 };
-use aws_config::SdkConfig;
 use std::sync::Arc;
 
 fn fix(fault: &Fault, action: &str) -> String {
     match fault.code {
         Code::Denied => format!("Allow {action}, as the policy in config/aws does"),
-        _ => "Check the AWS credentials, and the route to AWS".into(),
+        Code::Throttled | Code::Unavailable | Code::Conflict | Code::NotFound | Code::Refused => {
+            "Check the AWS credentials, and the route to AWS".into()
+        }
     }
 }
 
-pub async fn check(
-    report: &mut Report,
-    aws: &SdkConfig,
-    kube: Option<Arc<Kube>>,
-    settings: &Settings,
-) -> anyhow::Result<()> {
-    let Ok(region) = region(aws) else {
+pub async fn check(report: &mut Report, connector: &Connector, kube: Option<Arc<Kube>>) -> anyhow::Result<()> {
+    let Connector { settings, aws, telemetry } = connector;
+    let Ok(region) = connector.region() else {
         report.fail("AWS account", "no region is set", "Set AWS_REGION, or a region in the AWS profile");
         return Ok(());
     };
-    let account = cloud::caller_account(aws).await;
-    match (&account, &settings.account_id) {
+    let account = caller_account(aws).await;
+    match (&account, &settings.access.account_id) {
         (Err(fault), _) => report.fail("AWS account", fault, fix(fault, "sts:GetCallerIdentity")),
         (Ok(actual), Some(expected)) if actual != expected => report.fail(
             "AWS account",
@@ -41,9 +38,8 @@ pub async fn check(
         (Ok(actual), _) => report.ok("AWS account", format!("{actual} in {region}")),
     }
 
-    let (policy, sdk) = (settings.policy(region)?, Arc::new(Sdk::new(aws)));
-    let cloud = Cloud::new(sdk.clone(), settings.ec2_share);
-    let instances = match cloud.instances_of(&policy.cluster).await {
+    let (policy, ec2) = (settings.policy(region)?, connector.ec2());
+    let instances = match ec2.instances_of(&policy.cluster).await {
         Ok(instances) => instances,
         Err(fault) => {
             report.fail("ec2:DescribeInstances", &fault, fix(&fault, "ec2:DescribeInstances"));
@@ -58,14 +54,14 @@ pub async fn check(
 
     // The policy depends on tags, so only a real instance of this cluster shows what it allows.
     match alive.first().map(|instance| &instance.id) {
-        _ if settings.mode == Mode::Observe => report.ok("ec2:TerminateInstances", "not needed in mode observe"),
+        _ if settings.fleet.mode == Mode::Observe => report.ok("ec2:TerminateInstances", "not needed in mode observe"),
         None => report.warn(
             "ec2:TerminateInstances",
             "there is no instance to dry-run it on",
             "Run doctor again once Karpenter has launched one",
         ),
         Some(id) => {
-            match sdk.dry_run_terminate(id).await {
+            match Sdk::new(aws).dry_run_terminate(id).await {
                 Ok(()) => report.ok("ec2:TerminateInstances", format!("allowed by dry run on {id}")),
                 Err(fault) => report.fail(
                     "ec2:TerminateInstances",
@@ -73,7 +69,7 @@ pub async fn check(
                     fix(&fault, "ec2:TerminateInstances on this cluster's instances"),
                 ),
             }
-            match cloud.protection(id).await {
+            match ec2.protection(id).await {
                 Ok(_) => report.ok("ec2:DescribeInstanceAttribute", "allowed"),
                 Err(fault) => report.warn(
                     "ec2:DescribeInstanceAttribute",
@@ -85,24 +81,23 @@ pub async fn check(
     }
 
     let Some(kube) = kube else { return Ok(()) };
-    let mut engine = Engine::new(policy, Clock::System, kube.clone(), Arc::new(Cache::default()), cloud);
-    engine.account_confirmed = (settings.account_id.is_some() && account.ok() == settings.account_id).into();
-    match async { kube.load(&engine.cache).await.and(engine.identity().await) }.await {
+    let cache = Arc::new(Cache::new(telemetry.metrics.clone()));
+    let cluster = Cluster::new(policy, Clock::System, telemetry.clone(), kube.clone(), cache, ec2);
+    if account.is_ok_and(|actual| Some(actual) == settings.access.account_id) {
+        cluster.identity_check.confirm_account();
+    }
+    let loaded = kube.load(&cluster.cache).await;
+    match loaded.and(cluster.identity().await) {
         Err(fault) => report.fail("Identity", fault, "Fix the failures above, and run doctor again"),
         Ok(Identity::Matched) => report.ok("Identity", "these credentials see this cluster's instances"),
         Ok(identity) if identity.is_confirmed() => {
             report.ok("Identity", "no instance matches yet, but --account-id does")
         }
         Ok(identity) => {
-            let has_instances = engine.cache.claims.all().iter().any(|claim| claim.instance().is_some());
-            let verdict = if has_instances || identity.mismatch().is_some() {
-                super::Verdict::Fail
-            } else {
-                super::Verdict::Warn
-            };
-            let doubt = identity.doubt(&engine.policy);
-            let (detail, fix) = doubt.rsplit_once(". ").unwrap_or((&doubt, "Check the settings"));
-            report.add(verdict, "Identity", detail, Some(fix.into()));
+            let has_instances = cluster.cache.claims.all().iter().any(|claim| claim.instance().is_some());
+            let verdict = if has_instances || identity.mismatch().is_some() { Verdict::Fail } else { Verdict::Warn };
+            let doubt = identity.doubt(&cluster.policy);
+            report.add(verdict, "Identity", doubt.finding, Some(doubt.advice.into()));
         }
     }
     Ok(())

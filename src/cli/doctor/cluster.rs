@@ -4,11 +4,13 @@ use super::{Report, Verdict};
 use crate::{
     cli::output::relative,
     cluster::{
-        Api, Kube, decode,
-        lease::{KubeLease, LeaseStore, QueueNames},
+        Api, Call, Kube, decode,
+        lease::{LeaseStore, QueueNames},
     },
+    fleet::Connector,
+    model::Fault,
+    policy::Mode,
     settings::Settings,
-    termination::{Fault, Mode},
 };
 use http::Method;
 use jiff::Timestamp;
@@ -30,7 +32,7 @@ const RULES: [(&str, &str, &[&str], &[&str]); 9] = [
 
 /// Says whether the API server answers at all.
 pub async fn check(report: &mut Report, kube: &Kube, settings: &Settings) -> bool {
-    match kube.get::<Value>("get", "/version").await {
+    match kube.get::<Value>(Call::GET, "/version").await {
         Ok(version) => report.ok(
             "API server",
             format!("{} at {}", version.unwrap_or_default()["gitVersion"].as_str().unwrap_or("unknown"), kube.server),
@@ -45,13 +47,13 @@ pub async fn check(report: &mut Report, kube: &Kube, settings: &Settings) -> boo
         }
     }
     crd(report, kube).await;
-    let writes = settings.mode != Mode::Observe;
+    let writes = settings.fleet.mode != Mode::Observe;
     for (group, resource, reading, writing) in RULES {
         permissions(report, kube, group, resource, &[reading, if writes { writing } else { &[] }].concat(), "", "")
             .await;
     }
     if writes {
-        let namespace = settings.lease_namespace.as_deref().unwrap_or(kube.namespace());
+        let namespace = settings.fleet.lease_namespace.as_deref().unwrap_or(kube.namespace());
         permissions(report, kube, "", "events", &["create"], "default", "").await;
         permissions(
             report,
@@ -60,11 +62,11 @@ pub async fn check(report: &mut Report, kube: &Kube, settings: &Settings) -> boo
             "leases",
             &["create", "get", "update"],
             namespace,
-            &settings.lease_name,
+            &settings.fleet.lease_name,
         )
         .await;
     }
-    if settings.mode == Mode::Assist {
+    if settings.fleet.mode == Mode::Assist {
         zonal_shifts(report, kube).await;
     }
     lease(report, kube, settings).await;
@@ -84,13 +86,13 @@ async fn zonal_shifts(report: &mut Report, kube: &Kube) {
 }
 
 /// Whether a replica with these settings would join the fleet that holds the Lease.
-pub async fn fleet(report: &mut Report, kube: &Arc<Kube>, settings: &Settings, ours: &QueueNames) {
+pub async fn fleet(report: &mut Report, kube: &Arc<Kube>, connector: &Connector, ours: &QueueNames) {
     const CHECK: &str = "The fleet's Lease";
-    let store = KubeLease::new(kube.clone(), settings.lease_namespace.as_deref(), &settings.lease_name);
+    let (settings, store) = (&connector.settings, connector.fleet_lease(kube.clone()));
     // The checks of RBAC name a failure to read it.
     let Ok(Some(lease)) = store.read().await else { return };
     let is_held = lease.holder.is_some() && lease.renewal.is_some_and(|renewal| renewal.is_fresh(Timestamp::now()));
-    let Some(leader) = lease.leader.filter(|_| is_held && settings.mode != Mode::Observe) else { return };
+    let Some(leader) = lease.leader.filter(|_| is_held && settings.fleet.mode != Mode::Observe) else { return };
     let detail = format!("held by {}, which uses {}", leader.holder, leader.queues.work_queue());
     match (leader.queues.queue == ours.queue, leader.trouble) {
         (true, None) => report.ok(CHECK, detail),
@@ -113,7 +115,7 @@ async fn crd(report: &mut Report, kube: &Kube) {
     let served = |list: Value| {
         list["resources"].as_array().is_some_and(|all| all.iter().any(|one| one["name"] == "nodeclaims/status"))
     };
-    match kube.get::<Value>("get", "/apis/karpenter.sh/v1").await.map(|list| list.is_some_and(served)) {
+    match kube.get::<Value>(Call::GET, "/apis/karpenter.sh/v1").await.map(|list| list.is_some_and(served)) {
         Ok(true) => report.ok("NodeClaim CRD", "karpenter.sh/v1 is served, with a status subresource"),
         Ok(false) => report.fail("NodeClaim CRD", "karpenter.sh/v1 has no nodeclaims with a status subresource", FIX),
         Err(fault) => report.fail("NodeClaim CRD", fault, FIX),
@@ -163,15 +165,15 @@ async fn permissions(
 async fn allowed(kube: &Kube, attributes: Value) -> Result<bool, Fault> {
     let review = json!({"spec": {"resourceAttributes": attributes}});
     let answer = kube
-        .call("review", Method::POST, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", Some(&review))
+        .call(Call::REVIEW, Method::POST, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", Some(&review))
         .await?;
     Ok(decode::<Value>(&answer)?["status"]["allowed"] == true)
 }
 
 async fn lease(report: &mut Report, kube: &Kube, settings: &Settings) {
     const CHECK: &str = "Karpenter's Lease";
-    let (name, now) = (&settings.karpenter_lease, Timestamp::now());
-    match (kube.freshest_lease(name).await, settings.mode) {
+    let (name, now) = (&settings.karpenter.karpenter_lease, Timestamp::now());
+    match (kube.freshest_lease(name).await, settings.fleet.mode) {
         (Err(fault), _) => report.fail(CHECK, fault, "Allow listing leases in all namespaces"),
         (Ok(Some(lease)), Mode::Own) if lease.is_fresh(now) => {
             report.warn(
@@ -203,7 +205,7 @@ pub async fn interruption_queue(kube: &Kube) -> Option<String> {
         [("/apis/apps/v1/deployments", "/spec/template/spec/containers"), ("/api/v1/pods", "/spec/containers")]
     {
         let Ok(Some(list)) =
-            kube.get::<Value>("list", &format!("{path}?labelSelector=app.kubernetes.io/name%3Dkarpenter")).await
+            kube.get::<Value>(Call::LIST, &format!("{path}?labelSelector=app.kubernetes.io/name%3Dkarpenter")).await
         else {
             continue;
         };

@@ -4,12 +4,8 @@ mod aws;
 mod cluster;
 mod queues;
 
-use super::{
-    output::{Output, aligned, count},
-    queues::Queues,
-    session::connect,
-};
-use crate::{cloud, settings::Settings};
+use super::output::{Output, aligned, count};
+use crate::{fleet::Connector, model::printable};
 use anyhow::ensure;
 use console::style;
 use serde::Serialize;
@@ -48,7 +44,7 @@ struct Report(Vec<Check>);
 
 impl Report {
     fn add(&mut self, result: Verdict, check: &str, detail: impl Display, fix: Option<String>) {
-        self.0.push(Check { check: check.into(), result, detail: crate::text::printable(&detail.to_string()), fix });
+        self.0.push(Check { check: check.into(), result, detail: printable(&detail.to_string()), fix });
     }
 
     fn ok(&mut self, check: &str, detail: impl Display) {
@@ -79,26 +75,25 @@ impl Report {
     }
 }
 
-pub async fn run(settings: Settings, args: Args) -> anyhow::Result<()> {
-    settings.cluster()?;
+pub async fn run(connector: &Connector, args: Args) -> anyhow::Result<()> {
+    connector.settings.cluster()?;
     let mut report = Report::default();
-    let kube = match connect(&settings).await {
-        Ok(kube) => cluster::check(&mut report, &kube, &settings).await.then(|| Arc::new(kube)),
+    let kube = match connector.kube().await {
+        Ok(kube) => cluster::check(&mut report, &kube, &connector.settings).await.then(|| Arc::new(kube)),
         Err(error) => {
             report.fail("API server", error, "Set KUBECONFIG, or pass --kubeconfig and --context");
             None
         }
     };
-    let aws = cloud::load_config().await;
-    aws::check(&mut report, &aws, kube.clone(), &settings).await?;
+    aws::check(&mut report, connector, kube.clone()).await?;
     if let Some(kube) = &kube {
-        cluster::fleet(&mut report, kube, &settings, &Queues { settings: &settings, aws: &aws }.names()?).await;
+        cluster::fleet(&mut report, kube, connector, &connector.queue_names()?).await;
     }
     let karpenters_queue = match &kube {
         Some(kube) => cluster::interruption_queue(kube).await,
         None => None,
     };
-    queues::check(&mut report, &aws, &settings, karpenters_queue.as_deref()).await?;
+    queues::check(&mut report, connector, karpenters_queue.as_deref()).await?;
 
     args.output.show(&report, || report.as_text())?;
     let failed = report.0.iter().filter(|check| check.result == Verdict::Fail).count();

@@ -2,77 +2,72 @@
 
 use super::Report;
 use crate::{
-    cli::{output::span, queues::Queues},
+    cli::output::span,
+    fleet::Connector,
+    model::{Code, secs},
     queue::{Address, Sqs, SqsAddress},
-    settings::Settings,
-    termination::{Code, secs},
+    settings::QueueRole,
 };
-use aws_config::SdkConfig;
 
 /// Long enough to outlast a night with the fleet down.
 const LEAST_RETENTION: u64 = 24 * 3600;
 /// Each restart of a replica can spend one receive of a healthy message.
 const LEAST_RECEIVES: u64 = 5;
 
-pub async fn check(
-    report: &mut Report,
-    aws: &SdkConfig,
-    settings: &Settings,
-    karpenters: Option<&str>,
-) -> anyhow::Result<()> {
-    let queues = Queues { settings, aws };
-    let events = settings.events.clone().map(Address::Sqs);
-    if settings.queue.is_none() {
+pub async fn check(report: &mut Report, connector: &Connector, karpenters: Option<&str>) -> anyhow::Result<()> {
+    let settings = &connector.settings;
+    if settings.queues.queue.is_none() {
         report.ok("queue", "in memory, which serves one replica");
     }
-    for (role, address) in [
-        ("queue", &settings.queue),
-        ("events", &events),
-        ("dead-letter", &settings.dead_letter),
-        ("outcomes", &settings.outcomes),
-    ] {
-        match address {
-            None => {}
-            Some(Address::Sqs(address)) => {
-                let Some(queue) = sqs(report, aws, role, address).await else { continue };
-                if matches!(role, "queue" | "events") {
-                    redrive(report, aws, role, &queue, settings).await;
-                    sharing(report, role, &address.name, settings.cluster()?.as_str(), karpenters);
-                }
-            }
-            Some(Address::Amqp(_)) => {
-                let opened = match role {
-                    "queue" => queues.work().await,
-                    "outcomes" => queues.outcomes().await,
-                    _ => queues.dead_letters(&[]).await,
-                };
-                match opened {
-                    Ok(opened) => {
-                        opened.into_iter().for_each(|opened| report.ok(role, format!("{} is declared", opened.address)))
-                    }
-                    Err(error) => report.fail(
-                        role,
-                        error,
-                        "Check the URL, and that its user may configure, write and read in the vhost",
-                    ),
-                }
-            }
+    for (role, address) in settings.queue_addresses() {
+        let Address::Sqs(address) = address else {
+            rabbitmq(report, connector, role).await;
+            continue;
+        };
+        let Some(queue) = sqs(report, connector, role, &address).await else { continue };
+        if takes_events(role) {
+            redrive(report, connector, role, &queue).await;
+            sharing(report, role, &address.name, settings.cluster()?.as_str(), karpenters);
         }
     }
     Ok(())
 }
 
-async fn sqs(report: &mut Report, aws: &SdkConfig, role: &str, address: &SqsAddress) -> Option<Sqs> {
+fn takes_events(role: QueueRole) -> bool {
+    match role {
+        QueueRole::Work | QueueRole::Events => true,
+        QueueRole::DeadLetter | QueueRole::Outcomes => false,
+    }
+}
+
+async fn rabbitmq(report: &mut Report, connector: &Connector, role: QueueRole) {
+    const FIX: &str = "Check the URL, and that its user may configure, write and read in the vhost";
+    let opened = match role {
+        QueueRole::Work => connector.work_queue().await,
+        QueueRole::Events => connector.events_queue().await,
+        QueueRole::DeadLetter => connector.dead_letter_queue(&[]).await,
+        QueueRole::Outcomes => connector.outcomes_queue().await,
+    };
+    match opened {
+        Ok(Some(opened)) => report.ok(&role.to_string(), format!("{} is declared", opened.address)),
+        Ok(None) => {}
+        Err(error) => report.fail(&role.to_string(), error, FIX),
+    }
+}
+
+async fn sqs(report: &mut Report, connector: &Connector, role: QueueRole, address: &SqsAddress) -> Option<Sqs> {
     let fix = |code| match code {
         Code::Denied => "Allow the SQS actions of the policy in config/aws",
         Code::NotFound => "Check its name and the region, or deploy the stack in config/aws",
-        _ => "Check the AWS credentials, and the route to SQS",
+        Code::Throttled | Code::Unavailable | Code::Conflict | Code::Refused => {
+            "Check the AWS credentials, and the route to SQS"
+        }
     };
-    let queue = Sqs::open(aws, address)
+    let queue = Sqs::open(&connector.aws, address, &connector.telemetry.metrics)
         .await
-        .map_err(|fault| report.fail(role, format!("{}: {fault}", address.name), fix(fault.code)))
+        .map_err(|fault| report.fail(&role.to_string(), format!("{}: {fault}", address.name), fix(fault.code)))
         .ok()?;
-    report.ok(role, format!("SQS queue {}", address.name));
+    report.ok(&role.to_string(), format!("SQS queue {}", address.name));
 
     let check = format!("{role} retention");
     match queue.attribute("MessageRetentionPeriod").and_then(|period| period.parse().ok()).unwrap_or(0) {
@@ -85,7 +80,7 @@ async fn sqs(report: &mut Report, aws: &SdkConfig, role: &str, address: &SqsAddr
     }
     let check = format!("{role} encryption");
     match (queue.attribute("KmsMasterKeyId"), queue.attribute("SqsManagedSseEnabled")) {
-        (Some(key), _) if key.ends_with("alias/aws/sqs") && matches!(role, "queue" | "events") => {
+        (Some(key), _) if key.ends_with("alias/aws/sqs") && takes_events(role) => {
             report.fail(
                 &check,
                 "EventBridge cannot write with the AWS-managed key alias/aws/sqs",
@@ -99,10 +94,11 @@ async fn sqs(report: &mut Report, aws: &SdkConfig, role: &str, address: &SqsAddr
     Some(queue)
 }
 
-async fn redrive(report: &mut Report, aws: &SdkConfig, role: &str, queue: &Sqs, settings: &Settings) {
+async fn redrive(report: &mut Report, connector: &Connector, role: QueueRole, queue: &Sqs) {
+    let settings = &connector.settings;
     let check = format!("{role} redrive");
     let Some((target, receives)) = queue.redrive() else {
-        let loss = if settings.dead_letter.is_some() {
+        let loss = if settings.queues.dead_letter.is_some() {
             "a message that keeps failing is never set aside"
         } else {
             "bad messages are only logged"
@@ -122,13 +118,13 @@ async fn redrive(report: &mut Report, aws: &SdkConfig, role: &str, queue: &Sqs, 
     } else {
         report.ok(&check, format!("to {} after {receives} receives", target.name));
     }
-    if settings.dead_letter.is_none() {
-        sqs(report, aws, "dead-letter", &target).await;
+    if settings.queues.dead_letter.is_none() {
+        sqs(report, connector, QueueRole::DeadLetter, &target).await;
     }
 }
 
 /// Each message goes to one reader, and Karpenter discards those it does not know.
-fn sharing(report: &mut Report, role: &str, name: &str, cluster: &str, karpenters: Option<&str>) {
+fn sharing(report: &mut Report, role: QueueRole, name: &str, cluster: &str, karpenters: Option<&str>) {
     const FIX: &str = "Give nodeclaim-reaper a queue of its own, as the stack in config/aws does";
     let check = format!("{role} is not Karpenter's");
     match karpenters {

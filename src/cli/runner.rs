@@ -1,0 +1,186 @@
+//! Runs chains of passes in this process until each ends, showing their progress.
+
+use super::{
+    output::{count, say},
+    signals::interruption,
+};
+use crate::{
+    fleet::Cluster,
+    model::{Claim, Hint, InstanceId, Task, parse_duration, secs},
+    policy::{Facts, Order, Outcome, Step, needs_a_person, stays_unseen},
+    runtime::{SLOW_PASS, step_aside_when_slow},
+};
+use anyhow::bail;
+use futures::future::join_all;
+use indicatif::{ProgressBar, ProgressStyle};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep, sleep_until},
+};
+
+const CONCURRENCY: usize = 128;
+/// Someone is watching, and no event will end a wait.
+const LONGEST_WAIT: Duration = secs(3);
+
+// The flags of every command that ends things. A doc comment here would become each command's help.
+#[derive(clap::Args)]
+pub struct Attended {
+    /// How long to wait before giving up
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "30m")]
+    pub timeout: Duration,
+    /// Do not ask for confirmation
+    #[arg(short, long)]
+    pub yes: bool,
+}
+
+pub enum Job {
+    Claim(Arc<Claim>),
+    Orphan(InstanceId),
+}
+
+impl Job {
+    pub fn instance(&self) -> Option<&InstanceId> {
+        match self {
+            Self::Claim(claim) => claim.instance(),
+            Self::Orphan(id) => Some(id),
+        }
+    }
+
+    pub fn name(&self) -> String {
+        match self {
+            Self::Claim(claim) => match claim.instance() {
+                Some(id) => format!("claim {} ({id})", claim.meta.name),
+                None => format!("claim {}", claim.meta.name),
+            },
+            Self::Orphan(id) => format!("instance {id}"),
+        }
+    }
+}
+
+pub struct Runner<'a> {
+    cluster: &'a Cluster,
+    order: Order,
+    end: Instant,
+    slots: Semaphore,
+    aside: Semaphore,
+    bar: ProgressBar,
+    /// What is unfinished, and where it stands.
+    open: Mutex<BTreeMap<String, String>>,
+    /// Why waiting stopped before everything had ended.
+    pub cut_short: Option<&'static str>,
+}
+
+impl<'a> Runner<'a> {
+    pub fn new(cluster: &'a Cluster, order: Order, timeout: Duration) -> Self {
+        let style = ProgressStyle::with_template("{spinner} [{bar:24}] {pos}/{len} {elapsed} {wide_msg}");
+        let bar = ProgressBar::new(0).with_style(style.unwrap_or(ProgressStyle::default_bar()).progress_chars("=> "));
+        Self {
+            cluster,
+            order,
+            end: Instant::now() + timeout,
+            slots: Semaphore::new(CONCURRENCY),
+            aside: Semaphore::new(2 * CONCURRENCY),
+            bar,
+            open: Mutex::default(),
+            cut_short: None,
+        }
+    }
+
+    pub async fn run(&mut self, jobs: &[Job]) -> anyhow::Result<()> {
+        let interrupted = interruption()?;
+        self.bar.inc_length(jobs.len() as u64);
+        self.bar.enable_steady_tick(Duration::from_millis(120));
+        self.cut_short = tokio::select! {
+            _ = join_all(jobs.iter().map(|job| self.finish(job))) => None,
+            () = sleep_until(self.end) => Some("the timeout was reached"),
+            () = interrupted => Some("interrupted"),
+        };
+        Ok(())
+    }
+
+    pub fn leave(&self, name: String, why: &str) {
+        self.open.lock().entry(name).or_insert(why.into());
+    }
+
+    /// Fails, naming each thing that is left.
+    pub fn conclude(self) -> anyhow::Result<()> {
+        self.bar.finish_and_clear();
+        let open = self.open.into_inner();
+        if open.is_empty() {
+            return Ok(());
+        }
+        let lines: String = open.iter().map(|(name, progress)| format!("\n{name}: {progress}")).collect();
+        let why = self.cut_short.map_or(String::new(), |why| format!("{why}; "));
+        bail!("{why}{} left. Running the command again is safe{lines}", count(open.len(), "thing"))
+    }
+
+    async fn finish(&self, job: &Job) {
+        let name = job.name();
+        self.leave(name.clone(), "not started");
+        let ending = match job {
+            Job::Orphan(id) => self.chain(&name, Hint::Orphan { instance: id.clone() }, None).await,
+            Job::Claim(claim) => match (self.chain(&name, Hint::claim(claim), None).await, claim.instance()) {
+                // Someone else removed the claim, which says nothing about its instance.
+                (Some(Ending::Elsewhere), Some(id)) => {
+                    self.chain(&name, Hint::Orphan { instance: id.clone() }, Some(claim)).await
+                }
+                (ending, _) => ending,
+            },
+        };
+        if let Some(ending) = ending {
+            self.open.lock().remove(&name);
+            self.tell(&name, if ending == Ending::Gone { "finished" } else { "someone else has taken care of it" });
+            self.bar.inc(1);
+        }
+    }
+
+    /// `None` where waiting would not help.
+    async fn chain(&self, name: &str, hint: Hint, vanished: Option<&Claim>) -> Option<Ending> {
+        let mut task = Task::until(hint, self.cluster.clock.now(), Timestamp::MAX);
+        loop {
+            let slot = self.slots.acquire().await;
+            let pass = self.cluster.pass(Facts { order: Some(self.order), ..self.cluster.locate(task) });
+            let pass = step_aside_when_slow(slot, SLOW_PASS, &self.aside, Box::pin(pass)).await;
+            let left = pass.facts.pods_left();
+            if !left.is_empty() {
+                self.tell(name, &format!("terminated with pods that admission would not delete: {}", left.join(", ")));
+            }
+            let (progress, delay) = match &pass.outcome {
+                Outcome::Done if pass.step == Step::Release => return Some(Ending::Gone),
+                Outcome::Done | Outcome::Ignored(_) => return Some(Ending::Elsewhere),
+                Outcome::Blocked { .. } if vanished.is_some_and(|claim| stays_unseen(claim, &pass.facts)) => {
+                    return Some(Ending::Elsewhere);
+                }
+                Outcome::Blocked { block, delay } => (format!("{}: {}", block.reason, block.message), delay),
+                Outcome::Retry { detail, delay, .. } => (format!("{}: {detail}", pass.step), delay),
+            };
+            if self.open.lock().insert(name.into(), progress.clone()).as_ref() != Some(&progress) {
+                self.bar.set_message(format!("{name}: {progress}"));
+                if self.bar.is_hidden() || matches!(pass.outcome, Outcome::Blocked { .. }) {
+                    self.tell(name, &progress);
+                }
+            }
+            if let Outcome::Blocked { block, .. } = &pass.outcome
+                && needs_a_person(block.reason, &pass.facts)
+            {
+                return None;
+            }
+            let (next, scheduled) = pass.successor(self.cluster.clock.now())?;
+            sleep(scheduled.min(LONGEST_WAIT).max(delay.at_least.unwrap_or_default())).await;
+            task = next;
+        }
+    }
+
+    fn tell(&self, name: &str, what: &str) {
+        self.bar.suspend(|| say(format_args!("{name}: {what}")));
+    }
+}
+
+#[derive(PartialEq)]
+enum Ending {
+    Gone,
+    Elsewhere,
+}

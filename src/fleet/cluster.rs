@@ -1,0 +1,76 @@
+//! All that belongs to one cluster: its settings, its clients, and what this process has learned about it.
+
+use super::{identity::IdentityCheck, karpenter::KarpenterWatch, zonal_shifts::KnownShifts};
+use crate::{
+    aws::Ec2,
+    cluster::{Api, Cache},
+    model::{Claim, Fault, ZonalShifts},
+    policy::{Identity, Policy, Survey},
+    queue::Queue,
+    runtime::Clock,
+    telemetry::Telemetry,
+};
+use std::sync::Arc;
+use tokio::sync::Semaphore;
+
+/// Each Node may always have one eviction in flight, and all Nodes together this many more.
+const FURTHER_EVICTIONS: usize = 32;
+
+pub struct Cluster {
+    pub policy: Policy,
+    pub clock: Clock,
+    pub telemetry: Telemetry,
+    pub api: Arc<dyn Api>,
+    pub cache: Arc<Cache>,
+    pub ec2: Ec2,
+    /// Where the record of each finished termination goes.
+    pub outcomes: Option<Arc<dyn Queue>>,
+    pub identity_check: IdentityCheck,
+    pub(super) karpenter: KarpenterWatch,
+    pub(super) known_shifts: KnownShifts,
+    pub(super) further_evictions: Semaphore,
+}
+
+impl Cluster {
+    pub fn new(
+        policy: Policy,
+        clock: Clock,
+        telemetry: Telemetry,
+        api: Arc<dyn Api>,
+        cache: Arc<Cache>,
+        ec2: Ec2,
+    ) -> Self {
+        Self {
+            policy,
+            clock,
+            telemetry,
+            api,
+            cache,
+            ec2,
+            outcomes: None,
+            identity_check: IdentityCheck::default(),
+            karpenter: KarpenterWatch::default(),
+            known_shifts: KnownShifts::default(),
+            further_evictions: Semaphore::new(FURTHER_EVICTIONS),
+        }
+    }
+
+    pub async fn identity(&self) -> Result<Identity, Fault> {
+        self.identity_check.get(&self.cache, &self.ec2, &self.policy).await
+    }
+
+    pub async fn zonal_shifts(&self) -> Result<ZonalShifts, Fault> {
+        self.known_shifts.get(&*self.api, self.clock).await
+    }
+
+    /// A consistent list.
+    pub async fn fresh_claims(&self) -> Result<Vec<Arc<Claim>>, Fault> {
+        Ok(self.api.claims().await?.into_iter().map(Arc::new).collect())
+    }
+
+    pub async fn survey(&self) -> Result<Survey, Fault> {
+        let instances = self.ec2.instances_of(&self.policy.cluster).await?;
+        let claims = self.fresh_claims().await?;
+        Ok(Survey::take(&instances, &claims, &self.policy, self.clock.now()))
+    }
+}

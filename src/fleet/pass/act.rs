@@ -1,0 +1,277 @@
+//! Carries out a decision's actions, and notes in the facts what each answered.
+
+use super::dry_run::pretend;
+use crate::{
+    aws::{Departure, Guard, Target},
+    cluster::{Changed, Writer},
+    fleet::Cluster,
+    model::{
+        Claim, Class, Code, Eviction, Fault, Hint, InstanceId, InstanceState, Node, Pod, Record, TimeExt, Uid, secs,
+    },
+    policy::{Action, Attempt, Facts, KubeEvent, Mode},
+};
+use async_trait::async_trait;
+use jiff::Timestamp;
+use std::{sync::Arc, time::Duration};
+use tokio::time::Instant;
+use tracing::{debug, info, warn};
+
+/// Pods that a hanging webhook has kept waiting this long are left for the next pass, so that the block is named.
+const EVICT_WITHIN: Duration = secs(15);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Effect {
+    None,
+    Real,
+    DryRun,
+}
+
+impl Cluster {
+    pub(super) async fn act(&self, actions: &[Action], facts: &mut Facts) -> Result<(), Fault> {
+        let is_observing = self.policy.mode == Mode::Observe;
+        let send_by = self.send_by(actions, facts).filter(|_| !is_observing);
+        if send_by.is_some_and(|send_by| send_by <= Instant::now()) {
+            return Err(Fault::stale());
+        }
+        for action in actions {
+            let effect = if is_observing && !is_true_in_any_mode(action, facts) {
+                pretend(action, facts, self.clock.now());
+                Effect::DryRun
+            } else {
+                self.perform(action, facts, send_by).await?
+            };
+            if effect == Effect::None {
+                continue;
+            }
+            let dry_run = (effect == Effect::DryRun).to_string();
+            self.telemetry.metrics.actions.with_label_values(&[action.into(), dry_run.as_str()]).inc();
+            log(action, effect);
+            // A terminate will follow soon, and should not have to wait for its proof.
+            if effect == Effect::Real
+                && matches!(action, Action::Cordon(..) | Action::Evict(_) | Action::DeletePods(..))
+            {
+                self.cache.want_proofs();
+            }
+        }
+        Ok(())
+    }
+
+    fn send_by(&self, actions: &[Action], facts: &Facts) -> Option<Instant> {
+        facts.send_by(actions).map(|time| self.clock.instant_of(time))
+    }
+
+    async fn perform(&self, action: &Action, facts: &mut Facts, send_by: Option<Instant>) -> Result<Effect, Fault> {
+        let (metrics, now) = (&self.telemetry.metrics, self.clock.now());
+        let writer =
+            Writer { api: &*self.api, cache: &self.cache, further_evictions: &self.further_evictions, now, send_by };
+        match action {
+            Action::Annotate(annotations) => {
+                change_claim(facts, async |claim| writer.annotate(&claim, annotations).await).await
+            }
+            Action::SetConditions(conditions) => {
+                change_claim(facts, async |claim| writer.set_conditions(&claim, conditions).await).await
+            }
+            Action::DeleteClaim => change_claim(facts, async |claim| writer.delete_claim(&claim).await).await,
+            Action::ReleaseClaim => {
+                let effect = change_claim(facts, async |claim| writer.release_claim(&claim).await).await?;
+                if effect == Effect::Real {
+                    self.count_release(facts);
+                }
+                Ok(effect)
+            }
+            Action::Cordon(name, annotations) => {
+                change_node(facts, name, now, async |node| writer.cordon(&node, annotations).await).await
+            }
+            Action::DeleteNode(name) => {
+                change_node(facts, name, now, async |node| writer.delete_node(&node).await).await
+            }
+            Action::ReleaseNode(name) => {
+                change_node(facts, name, now, async |node| writer.release_node(&node).await).await
+            }
+            Action::Evict(pods) => Ok(note_evictions(facts, writer.evict(pods, EVICT_WITHIN).await)),
+            // Going on past a pod needs its refusal, so an operator's deadline asks about every one.
+            Action::DeletePods(pods, grace) if facts.overrides_admission() => {
+                let mut answers = writer.delete_pods(pods, *grace, Duration::MAX).await;
+                answers.retain(|(_, answer)| *answer != Eviction::Postponed);
+                Ok(note_evictions(facts, answers))
+            }
+            Action::DeletePods(pods, grace) => {
+                Ok(note_evictions(facts, writer.delete_pods(pods, *grace, EVICT_WITHIN).await))
+            }
+            Action::Notify(event) => Ok(notify(&writer, event, facts).await),
+            Action::Terminate(attempt) => self.terminate(*attempt, facts, send_by).await,
+            Action::Record(record) => {
+                let json = self.send_record(record, facts).await?;
+                info!(record = json, "termination finished");
+                metrics.count_record(record);
+                Ok(Effect::Real)
+            }
+            Action::RecordAgain(record) => self.send_record(record, facts).await.map(|_| Effect::Real),
+            Action::TakeOver => {
+                metrics.takeovers.with_label_values(&["claim"]).inc();
+                Ok(Effect::Real)
+            }
+        }
+    }
+
+    async fn terminate(&self, attempt: Attempt, facts: &mut Facts, send_by: Option<Instant>) -> Result<Effect, Fault> {
+        let (Some(instance), Some(send_by)) = (facts.instance(), send_by) else { return Err(Fault::stale()) };
+        let departure = Departure {
+            nodepool: instance.nodepool.clone(),
+            began: facts.claim().and_then(|claim| claim.meta.deleted).unwrap_or(facts.task.since),
+        };
+        let target = Target { id: instance.id.clone(), attempt, departure };
+        let result = self.ec2.terminate(&target, &mut Reasons { cluster: self, facts, id: &target.id, send_by }).await;
+        let effect = match &result {
+            Ok(()) => {
+                facts.answers.terminated_at.get_or_insert(self.clock.now());
+                Effect::Real
+            }
+            Err(fault) if fault.class == Class::Stale => return Err(fault.clone()),
+            // A tag-scoped policy denies the call for an instance that has vanished, so look again before blaming it.
+            Err(fault) if matches!(fault.code, Code::Denied | Code::NotFound) => {
+                facts.observed.description = None;
+                Effect::None
+            }
+            Err(_) => Effect::None,
+        };
+        facts.answers.terminate = Some(result);
+        Ok(effect)
+    }
+
+    async fn send_record(&self, record: &Record, facts: &mut Facts) -> Result<String, Fault> {
+        let json = serde_json::to_string(record).map_err(|error| Fault::permanent(error.to_string()))?;
+        if let Some(outcomes) = &self.outcomes {
+            let failed =
+                |fault: Fault| Fault::unavailable(format!("cannot send the record to the outcomes queue: {fault}"));
+            outcomes.send(json.clone().into_bytes().into(), Duration::ZERO).await.map_err(failed)?;
+        }
+        facts.answers.recorded = true;
+        if let Some(uid) = &record.uid {
+            self.cache.note_recorded(uid.clone());
+        }
+        Ok(json)
+    }
+
+    fn count_release(&self, facts: &Facts) {
+        let metrics = &self.telemetry.metrics;
+        if let Hint::StateChange { state: InstanceState::Terminated, at: Some(at), .. } = facts.task.hint {
+            metrics.release_lag.observe(self.clock.now().after(at).as_secs_f64());
+            metrics.noticed.with_label_values(&["event"]).inc();
+        } else if facts.claim().is_some_and(|claim| claim.conditions.terminated_by_us()) {
+            metrics.noticed.with_label_values(&["poll"]).inc();
+        }
+    }
+}
+
+/// The record of what someone else finished.
+fn is_true_in_any_mode(action: &Action, facts: &Facts) -> bool {
+    matches!(action, Action::Record(_) | Action::RecordAgain(_)) && matches!(facts.task.hint, Hint::Follow { .. })
+}
+
+async fn change_claim(
+    facts: &mut Facts,
+    write: impl AsyncFnOnce(Arc<Claim>) -> Result<Changed<Claim>, Fault>,
+) -> Result<Effect, Fault> {
+    let Some(claim) = facts.observed.claim.clone() else { return Ok(Effect::None) };
+    match write(claim).await? {
+        Changed::No => return Ok(Effect::None),
+        Changed::To(claim) => facts.observed.claim = Some(claim),
+        // The facts keep it, so that the Event after a release has something to name.
+        Changed::Gone => {}
+    }
+    facts.observed.claims = None;
+    Ok(Effect::Real)
+}
+
+async fn change_node(
+    facts: &mut Facts,
+    name: &str,
+    now: Timestamp,
+    write: impl AsyncFnOnce(Arc<Node>) -> Result<Changed<Node>, Fault>,
+) -> Result<Effect, Fault> {
+    let mut nodes: Vec<_> = facts.nodes().cloned().collect();
+    let Some(index) = nodes.iter().position(|node| node.meta.name == name) else { return Ok(Effect::None) };
+    // The write is as good as a live read, but says nothing of another Node.
+    let is_only_node = nodes.len() == 1;
+    match write(nodes[index].clone()).await? {
+        Changed::No => return Ok(Effect::None),
+        Changed::To(node) => nodes[index] = node,
+        Changed::Gone => drop(nodes.remove(index)),
+    }
+    facts.set_nodes(nodes);
+    if is_only_node {
+        facts.observed.read_at.nodes = Some(now);
+    }
+    Ok(Effect::Real)
+}
+
+fn note_evictions(facts: &mut Facts, answers: Vec<(Uid, Eviction)>) -> Effect {
+    let any_accepted = answers.iter().any(|(_, answer)| *answer == Eviction::Accepted);
+    facts.answers.evictions.extend(answers);
+    if any_accepted { Effect::Real } else { Effect::None }
+}
+
+/// Events are a courtesy, so a failure does not stop the pass.
+async fn notify(writer: &Writer<'_>, event: &KubeEvent, facts: &Facts) -> Effect {
+    let sent = match (facts.claim(), &facts.observed.node) {
+        (Some(claim), _) => writer.notify_claim(claim, event).await,
+        (None, Some(node)) => writer.notify_node(node, event).await,
+        (None, None) => return Effect::None,
+    };
+    if sent.is_ok() { Effect::Real } else { Effect::None }
+}
+
+/// What a terminate that is waiting for its turn rests on.
+struct Reasons<'a> {
+    cluster: &'a Cluster,
+    facts: &'a mut Facts,
+    id: &'a InstanceId,
+    send_by: Instant,
+}
+
+#[async_trait]
+impl Guard for Reasons<'_> {
+    fn send_by(&self) -> Instant {
+        self.send_by
+    }
+
+    async fn recheck(&mut self) -> bool {
+        self.facts.forget_old_evidence(self.cluster.clock.now());
+        let Ok(decision) = self.cluster.decide(self.facts).await else { return false };
+        if !matches!(decision.actions(), [Action::Terminate(_)]) || self.facts.instance_id() != Some(self.id) {
+            return false;
+        }
+        let Some(send_by) = self.cluster.send_by(decision.actions(), self.facts) else { return false };
+        self.send_by = send_by;
+        true
+    }
+}
+
+fn log(action: &Action, effect: Effect) {
+    let (name, dry_run) = (<&str>::from(action), effect == Effect::DryRun);
+    let announce = |detail: Option<String>| {
+        if dry_run { info!(action = name, detail, "would act") } else { info!(action = name, detail, "acted") }
+    };
+    match action {
+        Action::Annotate(_) | Action::SetConditions(_) | Action::Record(_) | Action::RecordAgain(_) => {
+            debug!(action = name, dry_run, "acted")
+        }
+        Action::Evict(pods) | Action::DeletePods(pods, _) => {
+            announce(Some(pods.iter().map(Pod::to_string).collect::<Vec<_>>().join(" ")))
+        }
+        Action::Notify(KubeEvent { reason, message, .. }) if dry_run => announce(Some(format!("{reason}: {message}"))),
+        Action::Notify(KubeEvent { reason, message, warning: true }) => warn!(reason, detail = message, "warning"),
+        Action::Notify(KubeEvent { reason, message, warning: false }) => {
+            debug!(action = name, detail = format!("{reason}: {message}"), "acted")
+        }
+        Action::TakeOver if !dry_run => warn!("takeover: Karpenter has not moved this claim, so we drive it"),
+        Action::TakeOver
+        | Action::DeleteClaim
+        | Action::Cordon(..)
+        | Action::DeleteNode(_)
+        | Action::Terminate(_)
+        | Action::ReleaseNode(_)
+        | Action::ReleaseClaim => announce(None),
+    }
+}

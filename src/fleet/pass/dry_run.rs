@@ -1,0 +1,64 @@
+//! What `observe` does in place of an action.
+
+use crate::{
+    model::{Annotation, Annotations, ConditionStatus, ConditionType, Eviction, Node, Taint},
+    policy::{Action, Facts},
+};
+use jiff::Timestamp;
+use std::sync::Arc;
+
+/// Changes the facts as the action would, so that the pass goes on to show its later actions.
+pub fn pretend(action: &Action, facts: &mut Facts, now: Timestamp) {
+    facts.answers.dry_run = true;
+    match action {
+        Action::Annotate(annotations) => {
+            if let Some(claim) = &mut facts.observed.claim {
+                Arc::make_mut(claim).meta.annotate(annotations);
+            }
+        }
+        Action::SetConditions(conditions) => {
+            if let Some(claim) = &mut facts.observed.claim {
+                Arc::make_mut(claim).conditions = conditions.clone();
+            }
+        }
+        Action::Cordon(name, annotations) => cordon(name, annotations, facts),
+        Action::DeleteNode(name) => {
+            if let Some(node) = node_named(name, facts) {
+                node.meta.deleted = Some(now);
+            }
+        }
+        Action::Evict(pods) | Action::DeletePods(pods, _) => {
+            facts.answers.evictions.extend(pods.iter().map(|pod| (pod.uid.clone(), Eviction::Accepted)));
+        }
+        Action::Terminate(_) => facts.answers.terminate = Some(Ok(())),
+        Action::DeleteClaim
+        | Action::ReleaseNode(_)
+        | Action::Record(_)
+        | Action::RecordAgain(_)
+        | Action::ReleaseClaim
+        | Action::Notify(_)
+        | Action::TakeOver => {}
+    }
+}
+
+/// Dated back to the deletion, or no pass would get beyond the least time that a drain takes.
+fn cordon(name: &str, annotations: &Annotations, facts: &mut Facts) {
+    let mut began = facts.task.since;
+    if let Some(claim) = &mut facts.observed.claim
+        && let Some(deleted) = claim.meta.deleted
+    {
+        began = deleted;
+        Arc::make_mut(claim).conditions.advance(ConditionType::Drained, ConditionStatus::Unknown, "Draining", deleted);
+    }
+    if let Some(node) = node_named(name, facts) {
+        node.meta.annotate(annotations);
+        node.meta.annotate(&vec![Annotation::CordonedAt.at(began)]);
+        node.taints.push(Taint::disrupted());
+        node.excluded_from_load_balancers = true;
+    }
+}
+
+fn node_named<'a>(name: &str, facts: &'a mut Facts) -> Option<&'a mut Node> {
+    let mut nodes = facts.observed.node.iter_mut().chain(&mut facts.observed.duplicate_nodes);
+    nodes.find(|node| node.meta.name == name).map(Arc::make_mut)
+}

@@ -1,0 +1,247 @@
+//! Gathers facts: from the cache what is free, from the API server and EC2 what the policy asks for.
+
+use crate::{
+    aws::Urgency,
+    cluster::is_newer,
+    fleet::Cluster,
+    model::{Claim, Fault, Hint, InstanceId, Node, Provider, Task, Uid},
+    policy::{Facts, Need},
+};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use tokio::time::Instant;
+
+/// While proofs are wanted, one comes about every second.
+const CACHE_LAG: Duration = Duration::from_millis(1500);
+
+impl Cluster {
+    /// What the cache knows of the objects that a task points at. It makes no call.
+    pub fn locate(&self, task: Task) -> Facts {
+        let claim = if let Hint::Claim { name, uid } = &task.hint {
+            self.cache.claims.named(name).filter(|claim| claim.meta.uid == *uid)
+        } else {
+            task.hint.instance().and_then(|id| self.cache.claims.keyed(id.as_str()).into_iter().next())
+        };
+        let mut facts = Facts::new(task, self.karpenter.state());
+        self.set_claim(&mut facts, claim);
+        facts
+    }
+
+    pub async fn read(&self, need: Need, facts: &mut Facts) -> Result<(), Fault> {
+        match need {
+            Need::Instance => self.read_instance(facts).await?,
+            // A live read would undo what a dry run has pretended.
+            Need::LiveClaim if facts.answers.dry_run => facts.observed.read_at.claim = Some(self.clock.now()),
+            Need::LiveNode if facts.answers.dry_run => facts.observed.read_at.nodes = Some(self.clock.now()),
+            Need::LiveClaim => self.reread_claim(facts).await?,
+            Need::LiveNode => {
+                // The cached claim may be from before its Node registered.
+                if facts.claim().is_some_and(|claim| claim.node_name.is_none()) && facts.observed.node.is_none() {
+                    self.reread_claim(facts).await?;
+                }
+                self.read_nodes(facts, vec![]).await?;
+            }
+            Need::CaughtUp => {
+                let now = Instant::now();
+                self.refresh_from_cache(facts, now.checked_sub(CACHE_LAG).unwrap_or(now)).await?
+            }
+            Need::Claims => {
+                self.refresh_from_cache(facts, Instant::now()).await?;
+                facts.observed.claims = Some(self.cache.claims.all().into());
+            }
+            Need::Pods => self.read_pods(facts).await?,
+            Need::Budgets => self.read_budgets(facts).await?,
+            Need::KeptVolumes => self.read_kept_volumes(facts).await?,
+            Need::Identity => facts.observed.identity = Some(self.identity().await?),
+            Need::Protection => {
+                facts.observed.protection = match self.ec2.protection(&instance_id(facts)?).await {
+                    Ok(protection) => Some(protection),
+                    Err(fault) if fault.is_outage() => return Err(fault),
+                    // This only improves an explanation, so its permission is optional.
+                    Err(_) => Some(None),
+                }
+            }
+            Need::ZonalShifts => facts.observed.zonal_shifts = Some(self.zonal_shifts().await?),
+        }
+        Ok(())
+    }
+
+    /// The bridge's cache may be ahead of ours. Where ours contradicts the message, the API server settles it.
+    pub(super) async fn catch_up(&self, facts: &mut Facts) -> Result<(), Fault> {
+        let claim_is_terminating = facts.claim().is_some_and(Claim::is_terminating);
+        let node_is_deleted = facts.observed.node.as_ref().is_some_and(|node| node.meta.deleted.is_some());
+        match facts.task.hint.clone() {
+            Hint::Claim { name, uid } if !claim_is_terminating && !self.cache.has_vanished(&uid) => {
+                self.read_claim(facts, &name, &uid).await
+            }
+            Hint::Follow { .. } | Hint::Orphan { .. } if facts.claim().is_some() => self.reread(facts).await,
+            Hint::Node { instance: Some(_), .. } if !node_is_deleted => self.read_nodes(facts, vec![]).await,
+            Hint::Claim { .. }
+            | Hint::Follow { .. }
+            | Hint::Orphan { .. }
+            | Hint::Node { .. }
+            | Hint::StateChange { .. }
+            | Hint::Warning { .. }
+            | Hint::Maintenance { .. }
+            | Hint::Rebalance { .. } => Ok(()),
+        }
+    }
+
+    /// After a conflict.
+    pub(super) async fn reread(&self, facts: &mut Facts) -> Result<(), Fault> {
+        let had_nodes: Vec<_> = facts.nodes().map(|node| node.meta.name.clone()).collect();
+        self.reread_claim(facts).await?;
+        facts.observed.read_at.nodes = None;
+        facts.observed.claims = None;
+        if !had_nodes.is_empty() && facts.instance_id().is_some() {
+            self.read_nodes(facts, had_nodes).await?;
+        }
+        Ok(())
+    }
+
+    /// Also takes from the cache the instance's other claim and its Nodes.
+    fn set_claim(&self, facts: &mut Facts, claim: Option<Arc<Claim>>) {
+        let id = claim.as_ref().map_or(facts.task.hint.instance(), |claim| claim.instance()).cloned();
+        if facts.instance_id() != id.as_ref() {
+            facts.start_over();
+        }
+        facts.observed.claim = claim;
+        facts.observed.read_at.nodes = None;
+        let Some(id) = id else { return };
+
+        let is_other_live_claim = |other: &Arc<Claim>| {
+            other.meta.deleted.is_none() && facts.claim().is_some_and(|claim| claim.meta.uid != other.meta.uid)
+        };
+        let other = self.cache.claims.keyed(id.as_str()).into_iter().find(is_other_live_claim);
+        facts.observed.other_claim = other.map(|other| other.meta.name.clone());
+
+        let names = node_names(facts);
+        let mut nodes = self.cache.nodes.keyed(id.as_str());
+        nodes.sort_by_key(|node| names.iter().position(|name| *name == node.meta.name).unwrap_or(usize::MAX));
+        self.set_nodes(facts, nodes);
+    }
+
+    fn set_nodes(&self, facts: &mut Facts, nodes: Vec<Arc<Node>>) {
+        let is_new = |node: &Arc<Node>| facts.nodes().all(|known| known.meta.uid != node.meta.uid);
+        if nodes.iter().any(is_new) {
+            facts.observed.pods = None;
+            facts.observed.read_at.pods = None;
+            facts.observed.budgets = None;
+            facts.observed.kept_volumes = None;
+        }
+        facts.observed.attachments =
+            nodes.iter().flat_map(|node| self.cache.attachments.keyed(&node.meta.name)).collect();
+        facts.set_nodes(nodes);
+    }
+
+    async fn reread_claim(&self, facts: &mut Facts) -> Result<(), Fault> {
+        let Some(claim) = facts.observed.claim.clone() else { return Ok(()) };
+        self.read_claim(facts, &claim.meta.name, &claim.meta.uid).await
+    }
+
+    async fn read_claim(&self, facts: &mut Facts, name: &str, uid: &Uid) -> Result<(), Fault> {
+        let asked_at = self.clock.now();
+        let claim = self.api.claim(name).await?;
+        self.set_claim(facts, claim.filter(|claim| claim.meta.uid == *uid).map(Arc::new));
+        facts.observed.read_at.claim = Some(asked_at);
+        Ok(())
+    }
+
+    /// A name only says where to look: a Node counts if it has our instance id.
+    async fn read_nodes(&self, facts: &mut Facts, further_names: Vec<String>) -> Result<(), Fault> {
+        let asked_at = self.clock.now();
+        let is_ours = |node: &Node| node.instance().is_some() && node.instance() == facts.instance_id();
+        let (mut asked, mut found) = (BTreeSet::new(), vec![]);
+        for name in node_names(facts).into_iter().chain(further_names) {
+            if asked.insert(name.clone()) {
+                found.extend(self.api.node(&name).await?.filter(is_ours).map(Arc::new));
+            }
+        }
+        self.set_nodes(facts, found);
+        facts.observed.read_at.nodes = Some(asked_at);
+        Ok(())
+    }
+
+    /// Waits until the cache is caught up to `since`, and takes from it what is newer than the facts.
+    async fn refresh_from_cache(&self, facts: &mut Facts, since: Instant) -> Result<(), Fault> {
+        let as_of = self.cache.until_caught_up(since).await?;
+        if !facts.answers.dry_run {
+            let claim = facts.observed.claim.clone().and_then(|claim| self.latest(claim));
+            self.set_claim(facts, claim);
+        }
+        facts.observed.read_at.cache = Some(self.clock.time_of(as_of));
+        Ok(())
+    }
+
+    fn latest(&self, claim: Arc<Claim>) -> Option<Arc<Claim>> {
+        if self.cache.has_vanished(&claim.meta.uid) {
+            return None;
+        }
+        let newer = self.cache.claims.named(&claim.meta.name).filter(|cached| is_newer(&**cached, &claim));
+        Some(newer.unwrap_or(claim))
+    }
+
+    async fn read_pods(&self, facts: &mut Facts) -> Result<(), Fault> {
+        let asked_at = self.clock.now();
+        let mut pods = vec![];
+        for node in facts.nodes() {
+            pods.extend(self.api.pods(&node.meta.name).await?);
+        }
+        facts.observed.pods = Some(pods);
+        facts.observed.read_at.pods = Some(asked_at);
+        // Only a read after the list shows that these pods were this Node's and not a namesake's.
+        facts.observed.read_at.nodes = None;
+        Ok(())
+    }
+
+    async fn read_budgets(&self, facts: &mut Facts) -> Result<(), Fault> {
+        let pods = facts.observed.pods.as_deref().unwrap_or_default();
+        let namespaces: BTreeSet<_> = pods.iter().map(|pod| &pod.namespace).collect();
+        let mut budgets = vec![];
+        for namespace in namespaces {
+            budgets.extend(self.api.budgets(namespace, pods).await?);
+        }
+        facts.observed.budgets = Some(budgets);
+        Ok(())
+    }
+
+    async fn read_kept_volumes(&self, facts: &mut Facts) -> Result<(), Fault> {
+        let now = self.clock.now();
+        let mut volumes = vec![];
+        for pod in facts.observed.pods.as_deref().unwrap_or_default() {
+            if pod.stays(now) {
+                for claim in &pod.volume_claims {
+                    volumes.extend(self.api.volume(&pod.namespace, claim).await?);
+                }
+            }
+        }
+        facts.observed.kept_volumes = Some(volumes);
+        Ok(())
+    }
+
+    async fn read_instance(&self, facts: &mut Facts) -> Result<(), Fault> {
+        // A second look within a pass is for a call that is waiting to go out.
+        let can_wait = facts.was_in_trouble() && !facts.observed.described_before && !facts.task.hint.is_event();
+        let urgency = if can_wait { Urgency::Troubled } else { Urgency::Prompt };
+        let zone = facts.provider().and_then(Provider::zone);
+        let (description, asked_at) = self.ec2.describe(&instance_id(facts)?, zone, urgency).await?;
+        facts.observed.description = Some((description, self.clock.time_of(asked_at)));
+        facts.observed.described_before = true;
+        facts.observed.read_at.claim = None;
+        if facts.prove_identity(&self.policy.cluster) {
+            self.identity_check.note_match();
+        }
+        Ok(())
+    }
+}
+
+fn instance_id(facts: &Facts) -> Result<InstanceId, Fault> {
+    facts.instance_id().cloned().ok_or_else(|| Fault::permanent("there is no instance id to look up"))
+}
+
+/// The names under which the instance's Nodes may be found, best first.
+fn node_names(facts: &Facts) -> Vec<String> {
+    let claimed = facts.claim().and_then(|claim| claim.node_name.as_ref());
+    let known = facts.nodes().map(|node| &node.meta.name);
+    let hinted = if let Hint::Node { name, .. } = &facts.task.hint { Some(name) } else { None };
+    claimed.into_iter().chain(known).chain(hinted).cloned().collect()
+}

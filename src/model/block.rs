@@ -1,0 +1,58 @@
+//! The reason and message of a claim's `TerminationBlocked` condition.
+
+use super::printable;
+use serde::{Deserialize, Serialize};
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::IntoStaticStr,
+    strum::VariantNames,
+)]
+pub enum Reason {
+    PodDisruptionBudget,
+    DoNotDisrupt,
+    VolumeAttachment,
+    TerminationProtection,
+    Unauthorized,
+    NotOwned,
+    WrongRegion,
+    InvalidProviderID,
+    InstanceNotVisible,
+    EvictionRefused,
+    TerminateIneffective,
+    SlowShutdown,
+    Stalled,
+    ZonalShift,
+}
+
+impl Reason {
+    pub fn distinct(reasons: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let mut seen = vec![];
+        for reason in reasons {
+            if !seen.contains(&reason) {
+                seen.push(reason);
+            }
+        }
+        seen
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Block {
+    pub reason: Reason,
+    pub message: String,
+}
+
+impl Block {
+    pub fn new(reason: Reason, message: impl AsRef<str>) -> Self {
+        Self { reason, message: printable(message.as_ref()) }
+    }
+}

@@ -1,0 +1,64 @@
+//! The parts of a NodeClaim that a termination depends on.
+
+use super::{Annotation, Annotations, ConditionType, Conditions, InstanceId, Meta, Provider, Reason, TimeExt};
+use jiff::Timestamp;
+use std::time::Duration;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Claim {
+    pub meta: Meta,
+    /// Whether its `nodeClassRef` is an EC2NodeClass. Other claims are left alone.
+    pub is_ec2: bool,
+    pub nodepool: Option<String>,
+    pub grace_period: Option<Duration>,
+    pub provider: Provider,
+    pub node_name: Option<String>,
+    pub conditions: Conditions,
+}
+
+impl Claim {
+    pub fn instance(&self) -> Option<&InstanceId> {
+        self.provider.instance()
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        self.is_ec2 && self.meta.deleted.is_some()
+    }
+
+    /// The deadline that `terminationGracePeriod` alone gives.
+    pub fn grace_deadline(&self) -> Option<Timestamp> {
+        Some(self.meta.deleted?.plus(self.grace_period?))
+    }
+
+    pub fn deadline(&self) -> Option<Timestamp> {
+        self.meta.time(Annotation::Deadline).or_else(|| self.grace_deadline())
+    }
+
+    /// The annotation that makes `wanted` the deadline, unless the claim has an earlier one.
+    pub fn shorten_deadline(&self, wanted: Timestamp, now: Timestamp) -> Annotations {
+        let if_deleted_now = self.grace_period.map(|period| now.plus(period));
+        match self.deadline().or(if_deleted_now) {
+            Some(current) if current <= wanted.whole() => vec![],
+            Some(_) | None => vec![Annotation::Deadline.at(wanted)],
+        }
+    }
+
+    /// The last progress that the claim itself shows.
+    pub fn moved(&self) -> Timestamp {
+        let steps = [ConditionType::Drained, ConditionType::VolumesDetached, ConditionType::InstanceTerminating];
+        let transitions =
+            steps.into_iter().filter_map(|step| self.conditions.get(step)).map(|condition| condition.since);
+        transitions.chain(self.meta.deleted).max().unwrap_or(self.meta.created)
+    }
+
+    /// Every reason that has blocked it, oldest first.
+    pub fn blocked_by(&self) -> Vec<Reason> {
+        let names = self.meta.annotation(Annotation::BlockedBy).unwrap_or_default().split(',');
+        Reason::distinct(names.filter_map(|name| name.parse().ok()))
+    }
+
+    /// Whether the claim shows that we, not Karpenter, took it to its end.
+    pub fn bears_our_mark(&self) -> bool {
+        self.meta.annotations.contains_key(&Annotation::TakenOverAt) || self.conditions.terminated_by_us()
+    }
+}

@@ -1,0 +1,97 @@
+//! A pod as a drain sees it.
+
+use super::{TAINT, TimeExt, Uid, mins, read_duration};
+use jiff::Timestamp;
+use serde::Deserialize;
+use std::{collections::BTreeMap, fmt, time::Duration};
+
+/// A pod this long past its deletion time has lost its kubelet or is held by a finalizer.
+const STUCK_AFTER: Duration = mins(1);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+pub enum PodPhase {
+    #[default]
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pod {
+    pub namespace: String,
+    pub name: String,
+    pub uid: Uid,
+    pub labels: BTreeMap<String, String>,
+    pub phase: PodPhase,
+    pub ready: bool,
+    pub mirror: bool,
+    pub daemon: bool,
+    pub critical: bool,
+    pub tolerations: Vec<Toleration>,
+    pub do_not_disrupt: Option<String>,
+    pub started: Timestamp,
+    pub grace: Duration,
+    /// The end of its grace period, once it is being deleted.
+    pub deleted: Option<Timestamp>,
+    pub volume_claims: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Toleration {
+    pub key: String,
+    pub operator: String,
+    pub value: String,
+    pub effect: String,
+}
+
+impl Toleration {
+    fn tolerates_disruption(&self) -> bool {
+        let value_matches = match self.operator.as_str() {
+            "Exists" => true,
+            "" | "Equal" => self.value.is_empty(),
+            _ => false,
+        };
+        value_matches && ["", TAINT].contains(&self.key.as_str()) && ["", "NoSchedule"].contains(&self.effect.as_str())
+    }
+}
+
+impl Pod {
+    pub fn is_finished(&self) -> bool {
+        matches!(self.phase, PodPhase::Succeeded | PodPhase::Failed)
+    }
+
+    pub fn stuck_at(&self) -> Option<Timestamp> {
+        self.deleted.map(|deleted| deleted.plus(STUCK_AFTER))
+    }
+
+    /// Whether a drain leaves it on the Node, and so its volumes attached.
+    pub fn stays(&self, now: Timestamp) -> bool {
+        self.mirror
+            || self.tolerations.iter().any(Toleration::tolerates_disruption)
+            || self.stuck_at().is_some_and(|stuck| now > stuck)
+    }
+
+    /// Lower tiers leave first, so that applications keep their DNS, network and log shipping.
+    pub fn tier(&self) -> (bool, bool) {
+        (self.critical, self.daemon)
+    }
+
+    /// Until when `karpenter.sh/do-not-disrupt` protects it.
+    pub fn protected_until(&self) -> Option<Timestamp> {
+        let value = self.do_not_disrupt.as_deref()?.trim();
+        if value.eq_ignore_ascii_case("true") {
+            return Some(Timestamp::MAX);
+        }
+        read_duration(value).map(|span| self.started.plus(span))
+    }
+}
+
+impl fmt::Display for Pod {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}

@@ -1,0 +1,83 @@
+//! Every change that a plan can ask for.
+
+use crate::model::{Annotations, Block, Conditions, Pod, Reason, Record};
+use std::time::Duration;
+
+/// The names are the values of a metric's label.
+#[derive(Clone, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum Action {
+    Annotate(Annotations),
+    DeleteClaim,
+    /// Taint, label and annotate the Node of that name.
+    Cordon(String, Annotations),
+    DeleteNode(String),
+    Evict(Vec<Pod>),
+    /// With this grace period, and regardless of budgets.
+    DeletePods(Vec<Pod>, Duration),
+    Terminate(Attempt),
+    SetConditions(Conditions),
+    /// Remove Karpenter's finalizer from the Node of that name.
+    ReleaseNode(String),
+    Record(Box<Record>),
+    /// Only for the outcomes queue, which must get it at least once. The log and the metrics would count it twice.
+    RecordAgain(Box<Record>),
+    /// Remove Karpenter's finalizer from the claim.
+    ReleaseClaim,
+    Notify(KubeEvent),
+    /// Count and log a takeover. The annotation that goes with it is what makes it one.
+    TakeOver,
+}
+
+/// What came of earlier calls to terminate the instance. Those in trouble must not use up the others' tokens.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Attempt {
+    First,
+    AfterNoEffect,
+    AfterRefusal,
+}
+
+impl Attempt {
+    pub(super) fn after(block: Option<Reason>) -> Self {
+        match block {
+            Some(Reason::TerminationProtection | Reason::Unauthorized) => Self::AfterRefusal,
+            Some(Reason::TerminateIneffective) => Self::AfterNoEffect,
+            Some(
+                Reason::PodDisruptionBudget
+                | Reason::DoNotDisrupt
+                | Reason::VolumeAttachment
+                | Reason::NotOwned
+                | Reason::WrongRegion
+                | Reason::InvalidProviderID
+                | Reason::InstanceNotVisible
+                | Reason::EvictionRefused
+                | Reason::SlowShutdown
+                | Reason::Stalled
+                | Reason::ZonalShift,
+            )
+            | None => Self::First,
+        }
+    }
+}
+
+/// A Kubernetes Event on the claim, or on the Node where there is no claim.
+#[derive(Clone, Debug, PartialEq)]
+pub struct KubeEvent {
+    pub warning: bool,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Action {
+    pub(super) fn notify(reason: &'static str, message: impl Into<String>) -> Self {
+        Self::Notify(KubeEvent { warning: false, reason, message: message.into() })
+    }
+
+    pub(super) fn warn(reason: &'static str, message: impl Into<String>) -> Self {
+        Self::Notify(KubeEvent { warning: true, reason, message: message.into() })
+    }
+
+    pub(super) fn warn_of(block: &Block) -> Self {
+        Self::warn(block.reason.into(), &block.message)
+    }
+}

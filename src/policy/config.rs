@@ -1,0 +1,102 @@
+//! The settings that decisions depend on.
+
+use crate::model::{Claim, ClusterName, mins, parse_duration};
+use serde::{Deserialize, Deserializer, de::Error};
+use std::{collections::BTreeMap, num::NonZeroUsize, time::Duration};
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum Mode {
+    /// We drive every termination.
+    Own,
+    /// Karpenter drives. We name what blocks it, and take over where it does not move.
+    Assist,
+    /// Plans as `Own` does. The actions are logged and not carried out.
+    Observe,
+}
+
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub cluster: ClusterName,
+    pub region: String,
+    pub mode: Mode,
+    /// Whether a `terminated` event can be expected to end the wait for shutdown.
+    pub event_source: bool,
+    pub orphan_min_age: Duration,
+    pub terminate_orphans: bool,
+    pub max_orphans: Option<usize>,
+    pub delete_stopped: bool,
+    pub deregistration_delay: Duration,
+    pub interruptions: Interruptions,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Interruptions {
+    pub cluster: Rules,
+    pub nodepools: BTreeMap<String, Rules>,
+}
+
+/// One table of the file. What it leaves out comes from the cluster's table, then from the default.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rules {
+    pub spot: Option<OnWarning>,
+    pub capacity_reservation: Option<OnWarning>,
+    pub maintenance: Option<OnMaintenance>,
+    #[serde(default, deserialize_with = "lead_time")]
+    pub maintenance_lead: Option<Duration>,
+    pub rebalance: Option<OnRebalance>,
+    pub rebalance_limit: Option<NonZeroUsize>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum OnWarning {
+    #[default]
+    Delete,
+    DeleteWithDeadline,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum OnMaintenance {
+    #[default]
+    Delete,
+    Ignore,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum OnRebalance {
+    #[default]
+    Event,
+    Delete,
+}
+
+fn lead_time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    parse_duration(&String::deserialize(deserializer)?).map(Some).map_err(D::Error::custom)
+}
+
+impl Interruptions {
+    fn pool_of(&self, claim: &Claim) -> Option<&Rules> {
+        self.nodepools.get(claim.nodepool.as_deref()?)
+    }
+
+    pub(super) fn rule<T>(&self, claim: &Claim, pick: impl Fn(&Rules) -> Option<T>) -> Option<T> {
+        self.pool_of(claim).and_then(&pick).or_else(|| pick(&self.cluster))
+    }
+
+    /// `None` where maintenance is ignored.
+    pub(super) fn maintenance_lead(&self, claim: &Claim) -> Option<Duration> {
+        match self.rule(claim, |rules| rules.maintenance).unwrap_or_default() {
+            OnMaintenance::Delete => Some(self.rule(claim, |rules| rules.maintenance_lead).unwrap_or(mins(24 * 60))),
+            OnMaintenance::Ignore => None,
+        }
+    }
+
+    /// A NodePool with a limit of its own is counted apart; all others share the cluster's.
+    pub(super) fn rebalance_group<'a>(&self, claim: &'a Claim) -> Option<&'a str> {
+        let has_own_limit = self.pool_of(claim)?.rebalance_limit.is_some();
+        claim.nodepool.as_deref().filter(|_| has_own_limit)
+    }
+}

@@ -1,0 +1,69 @@
+//! How old the facts behind an action may be when its call is sent.
+
+use super::{
+    action::Action,
+    facts::{Facts, ReadAt},
+};
+use crate::model::{InstanceState, TimeExt, secs};
+use jiff::Timestamp;
+use std::time::Duration;
+
+/// No call may rest on a read that is over 5 s old. The rest is for the call's way out.
+const FRESH_FOR: Duration = Duration::from_millis(4500);
+/// What is older is read again along with what has expired, or it would expire during that read.
+const WORTH_KEEPING: Duration = secs(2);
+
+impl Facts {
+    /// The time by which `actions` must be sent, if they rest on something that can stop being true.
+    pub fn send_by(&self, actions: &[Action]) -> Option<Timestamp> {
+        if !actions.iter().any(|action| self.needs_fresh_evidence(action)) {
+            return None;
+        }
+        let ReadAt { cache, claim, nodes, pods } = self.observed.read_at;
+        let oldest = [self.described_at(), cache, claim, nodes, pods].into_iter().flatten().min()?;
+        Some(oldest.plus(FRESH_FOR))
+    }
+
+    /// Makes `decide` ask again for whatever has aged.
+    pub fn forget_old_evidence(&mut self, now: Timestamp) {
+        let is_old = |at: Timestamp| now.after(at) > WORTH_KEEPING;
+        if self.described_at().is_some_and(is_old) {
+            self.observed.description = None;
+        }
+        if self.observed.read_at.cache.take_if(|at| is_old(*at)).is_some() {
+            self.observed.claims = None;
+        }
+        if self.observed.read_at.pods.take_if(|at| is_old(*at)).is_some() {
+            self.observed.pods = None;
+        }
+        self.observed.read_at.claim.take_if(|at| is_old(*at));
+        self.observed.read_at.nodes.take_if(|at| is_old(*at));
+    }
+
+    fn needs_fresh_evidence(&self, action: &Action) -> bool {
+        match action {
+            Action::Terminate(_) | Action::DeleteClaim => true,
+            // A claim's deletion cannot be undone, but an orphan can get a claim.
+            Action::Cordon(..) | Action::DeleteNode(_) | Action::Evict(_) | Action::DeletePods(..) => {
+                self.observed.claim.is_none() && !self.is_terminated()
+            }
+            // "Not found" can be withdrawn.
+            Action::ReleaseNode(_) | Action::ReleaseClaim => !self.is_terminated(),
+            Action::Annotate(_)
+            | Action::SetConditions(_)
+            | Action::Record(_)
+            | Action::RecordAgain(_)
+            | Action::Notify(_)
+            | Action::TakeOver => false,
+        }
+    }
+
+    fn is_terminated(&self) -> bool {
+        self.instance().is_some_and(|instance| instance.state == InstanceState::Terminated)
+    }
+
+    /// `terminated` is final, so it never ages.
+    fn described_at(&self) -> Option<Timestamp> {
+        self.observed.description.as_ref().filter(|_| !self.is_terminated()).map(|(_, at)| *at)
+    }
+}

@@ -1,0 +1,68 @@
+//! What to do about a claim, a Node or an instance. Nothing here does I/O or reads a clock.
+//!
+//! ```text
+//! facts ── assess ──> phase and blockers ─┬─ own | orphan ──────> plan ── outcome
+//!                                         └─ explain ─┬─ assist ─> plan ── outcome
+//!                                                     └─ status
+//! ```
+//!
+//! Read `decide`, `assess`, `own`, `explain` and `assist`, with `pause` for how each of them waits. A function that lacks a fact returns `Err(Need)`; the caller
+//! reads that fact and asks again. No file uses one from a group below its own.
+
+// What is known.
+mod config;
+mod context;
+mod facts;
+mod identity;
+mod karpenter;
+
+// What can be done about it, and how to say it.
+mod action;
+mod evidence;
+mod phase;
+mod retry;
+mod wording;
+
+// Where a termination stands, whoever drives it.
+mod assess;
+mod steps;
+
+// The parts of a plan.
+mod block_change;
+mod driver;
+mod explain;
+mod pause;
+mod plan;
+mod release;
+mod survey;
+
+// A plan for each way of working.
+mod assist;
+mod interruptions;
+mod orphan;
+mod own;
+mod status;
+
+// The way in, and the way out.
+mod chain;
+mod decide;
+mod outcome;
+
+#[cfg(test)]
+mod tests;
+
+pub use action::{Action, Attempt, KubeEvent};
+pub use chain::{is_irreplaceable, is_replaced, longest_chain, successor};
+pub use config::{Interruptions, Mode, Policy, Rules};
+pub use decide::decide;
+pub use facts::{Answers, Facts, Need, Observed, Order, ReadAt};
+pub use identity::{Doubt, Identity, Mismatch, Sample};
+pub use interruptions::maintenance_due;
+pub use karpenter::{Karpenter, LeaseWatch};
+pub use outcome::{Decision, Outcome};
+pub use pause::Wait;
+pub use phase::Step;
+pub use retry::{Delay, Pace, RUNGS, outage_pause, redelivery, rung_above, whole_seconds};
+pub use status::{Status, needs_a_person, status};
+pub use steps::inspect::stays_unseen;
+pub use survey::Survey;

@@ -1,0 +1,196 @@
+//! The plan for a claim that we drive: in `own` and `observe`, after a takeover, and for the commands.
+
+use super::{
+    action::{Action, Attempt},
+    assess::{Assessment, assess},
+    block_change,
+    config::Mode,
+    context::Context,
+    facts::Need,
+    karpenter::Karpenter,
+    pause::{PATIENCE, Pause},
+    phase::{Blocker, Phase, Step},
+    plan::{Plan, Planned, Then},
+    release,
+    retry::Pace,
+    steps::{can_run_pods, cordon, detach, terminate},
+};
+use crate::model::{
+    Annotation, Claim, ConditionStatus,
+    ConditionType::{Drained, InstanceTerminating, VolumesDetached},
+    Conditions, Instance, Reason, TimeExt, secs,
+};
+use jiff::Timestamp;
+use std::time::Duration;
+
+/// An instance that is still alive this long after an accepted terminate was not terminated.
+const TAKES_EFFECT: Duration = secs(5);
+
+pub fn plan(cx: Context, claim: &Claim) -> Planned {
+    if let Some(fault) = &cx.facts.answers.failure {
+        let pause = Pause::failed(cx, Step::Inspect, claim.moved(), fault);
+        return Ok(report(cx, claim, claim.conditions.clone(), pause));
+    }
+    drive(cx, claim, assess(cx)?)
+}
+
+fn drive<'a>(cx: Context<'a>, claim: &Claim, assessment: Assessment<'a>) -> Planned {
+    let (now, blockers) = (cx.now, &assessment.blockers);
+    let mut conditions = claim.conditions.clone();
+    // Before the drain, `assess` goes by the cache, which may not have the Node that we must cordon.
+    if matches!(assessment.phase, Phase::Cordon(_) | Phase::ShuttingDown(_) | Phase::StillAlive { .. }) {
+        cx.node()?;
+    }
+    let pause = match assessment.phase {
+        Phase::Gone(ending) => return release::claim(cx, claim, ending),
+        Phase::Launching { .. } | Phase::Unconfirmed if !claim.meta.has_finalizer() => {
+            return Ok(Plan::ignore(release::ALREADY_RELEASED));
+        }
+        Phase::Launching { until } => Pause::launching(until),
+        Phase::Unconfirmed => {
+            // It may have lost its tags since a terminate without effect.
+            if conditions.terminated_by_us() && has_outlived_terminate(cx, claim) {
+                conditions.remove(InstanceTerminating);
+            }
+            Pause::unconfirmed(cx, blockers)
+        }
+        Phase::Reappeared => return Ok(Plan::act(Step::Inspect, vec![block_change::clear(cx, claim)])),
+        Phase::Cordon(_) => return Ok(cordon(cx)),
+        Phase::ShuttingDown(instance) => {
+            conditions.reach(InstanceTerminating, now);
+            Pause::shutting_down(cx, &instance.id, conditions.reached(InstanceTerminating).unwrap_or(now))
+        }
+        Phase::StillAlive { instance, accepted, .. } => {
+            return match still_alive(cx, claim, instance, accepted) {
+                Some(plan) => Ok(plan),
+                None => drive(cx, claim, assessment.look_ahead(cx)?),
+            };
+        }
+        Phase::Evict(removals) => return Ok(Plan::act(Step::Drain, removals.actions(cx)?)),
+        Phase::Drain(drain) => {
+            conditions.advance(Drained, ConditionStatus::Unknown, "Draining", now);
+            let began = conditions.pending(Drained).or(conditions.reached(Drained)).unwrap_or(now);
+            Pause::draining(cx, &drain, blockers, began)
+        }
+        Phase::LatePods { until } => {
+            conditions.advance(Drained, ConditionStatus::Unknown, "Draining", now);
+            Pause::late_pods(until)
+        }
+        Phase::Detach(attachment) => {
+            conditions.reach(Drained, now);
+            conditions.advance(VolumesDetached, ConditionStatus::Unknown, "AwaitingVolumeDetachment", now);
+            let began = conditions.get(VolumesDetached).map_or(now, |condition| condition.since);
+            Pause::detaching(cx, attachment, blockers, began, PATIENCE)
+        }
+        Phase::Hold { until } => {
+            mark_emptied(cx, &mut conditions)?;
+            Pause::holding(until)
+        }
+        Phase::Terminate(instance) => return terminate(cx, claim, instance),
+    };
+    Ok(report(cx, claim, conditions, pause))
+}
+
+/// Pauses, with `conditions` and the block on the claim.
+fn report(cx: Context, claim: &Claim, conditions: Conditions, pause: Pause) -> Plan {
+    let (pause, change) = block_change::compare(cx, claim, pause);
+    if let Some(change) = change {
+        return Plan::pause_after(change.actions(cx, claim, conditions, vec![]), pause);
+    }
+    let conditions = conditions.restamped(claim.meta.generation);
+    if conditions == claim.conditions {
+        return Plan::pause(pause);
+    }
+    Plan::pause_after(vec![Action::SetConditions(conditions)], pause)
+}
+
+fn cordon(cx: Context) -> Plan {
+    let mut actions = cordon::missing_writes(cx);
+    for node in cx.facts.nodes().filter(|node| !node.is_tainted()) {
+        actions.push(Action::notify("Cordoned", format!("Cordoned Node {}", node.meta.name)));
+    }
+    Plan::act(Step::Cordon, actions)
+}
+
+fn mark_emptied(cx: Context, conditions: &mut Conditions) -> Result<(), Need> {
+    conditions.reach(Drained, cx.now);
+    if detach::still_attached(cx)?.is_empty() {
+        conditions.reach(VolumesDetached, cx.now);
+    } else {
+        conditions.advance(VolumesDetached, ConditionStatus::False, "TerminationGracePeriodElapsed", cx.now);
+    }
+    Ok(())
+}
+
+fn terminate(cx: Context, claim: &Claim, instance: &Instance) -> Planned {
+    let mut conditions = claim.conditions.clone();
+    if can_run_pods(cx, instance)? {
+        mark_emptied(cx, &mut conditions)?;
+    }
+    match &cx.facts.answers.terminate {
+        None => {
+            terminate::require_live_objects(cx)?;
+            let attempt = Attempt::after(claim.conditions.block_reason());
+            Ok(Plan::act(Step::Terminate, vec![Action::Terminate(attempt)]))
+        }
+        Some(Err(fault)) => {
+            let due = conditions.reached(Drained).map(|drained| drained.plus(cx.policy.deregistration_delay));
+            let since = due.map_or(claim.moved(), |due| due.max(claim.moved()));
+            Ok(report(cx, claim, conditions, Pause::failed(cx, Step::Terminate, since, fault)))
+        }
+        Some(Ok(())) => {
+            conditions.reach(InstanceTerminating, cx.now);
+            let mut plan = report(cx, claim, conditions, await_effect(cx, claim, instance, cx.now));
+            if cx.facts.observed.node.is_some() {
+                plan.actions.push(Action::notify("Terminating", format!("Terminating instance {}", instance.id)));
+            }
+            plan.actions.extend(terminate::name_pods_left(cx));
+            Ok(plan)
+        }
+    }
+}
+
+/// Waits for the terminate to take effect, then records that it had none. `None` means that it is time to repeat it.
+fn still_alive(cx: Context, claim: &Claim, instance: &Instance, accepted: Timestamp) -> Option<Plan> {
+    let mut conditions = claim.conditions.clone();
+    if !has_outlived_terminate(cx, claim) {
+        let wake = accepted.surely_plus(TAKES_EFFECT).max(cx.now.plus(secs(1)));
+        let pause = Pause { wake: Some(wake), ..await_effect(cx, claim, instance, accepted) };
+        return Some(report(cx, claim, conditions, pause));
+    }
+    if !is_contested(cx, claim, accepted) {
+        conditions.remove(InstanceTerminating);
+    } else if conditions.block_reason().is_some_and(|reason| reason != Reason::Stalled) {
+        return None;
+    }
+    // The block paces the repeats, so it is written even where the condition has to stay.
+    let pause =
+        Pause::blocked(Step::Terminate, cx.now, Blocker::TerminateIneffective(&instance.id).in_words(cx.policy));
+    Some(Plan { then: Then::Continue, ..report(cx, claim, conditions, pause) })
+}
+
+fn has_outlived_terminate(cx: Context, claim: &Claim) -> bool {
+    let Some(accepted) = claim.conditions.reached(InstanceTerminating) else { return false };
+    let Ok((description, asked_at)) = cx.description() else { return false };
+    let is_alive = description.instance().is_some_and(|instance| instance.state.is_alive());
+    is_alive && asked_at >= accepted.surely_plus(TAKES_EFFECT)
+}
+
+/// Karpenter has put the condition back, since we took over or since we removed it. Removing it again would be a fight.
+fn is_contested(cx: Context, claim: &Claim, accepted: Timestamp) -> bool {
+    let taken_over = claim.meta.time(Annotation::TakenOverAt).filter(|_| cx.policy.mode == Mode::Assist);
+    let since_takeover = taken_over.is_some_and(|taken_over| accepted >= taken_over);
+    let since_removal = claim.blocked_by().contains(&Reason::TerminateIneffective);
+    let is_karpenters = cx.facts.observed.karpenter != Karpenter::Down && !claim.conditions.terminated_by_us();
+    is_karpenters && (since_takeover || since_removal)
+}
+
+/// Repeats back off from the first terminate that had no effect, whose time the block keeps.
+fn await_effect(cx: Context, claim: &Claim, instance: &Instance, accepted: Timestamp) -> Pause {
+    match claim.conditions.block() {
+        Some((block, since)) if block.reason == Reason::TerminateIneffective => {
+            Pause::blocked(Step::Shutdown, since, block).paced(Pace::Slow)
+        }
+        Some(_) | None => Pause::shutting_down(cx, &instance.id, accepted),
+    }
+}

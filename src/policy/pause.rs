@@ -1,0 +1,203 @@
+//! Why a termination goes no further in this pass, and when to look again.
+
+use super::{
+    context::Context,
+    phase::{Blocker, Drain, Step},
+    retry::Pace,
+    wording::block_of_fault,
+};
+use crate::model::{Annotation, Attachment, Block, Fault, InstanceId, Pod, TimeExt, mins, secs};
+use jiff::Timestamp;
+use std::time::Duration;
+
+/// A step that has lasted this long is reported as a block.
+const OVERDUE: Duration = mins(5);
+/// So is an error that has lasted this long.
+const LASTING_ERROR: Duration = secs(30);
+/// So is a detach, or a terminate by Karpenter, since both take seconds.
+pub const PATIENCE: Duration = secs(30);
+
+/// What is being waited for. The names are the values of a metric's label.
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
+pub enum Wait {
+    Launch,
+    Drain,
+    Detach,
+    Deregistration,
+    Shutdown,
+    DescribeLag,
+    Karpenter,
+    Maintenance,
+    RebalanceTurn,
+    OrphanAge,
+    Error,
+}
+
+#[derive(Clone, Debug)]
+pub struct Pause {
+    pub step: Step,
+    pub wait: Wait,
+    pub detail: String,
+    /// With one, it is blocked and not merely waiting.
+    pub block: Option<Block>,
+    /// When it last made progress. Retries slow down from then on.
+    pub since: Timestamp,
+    pub pace: Pace,
+    /// The next pass comes by then, unless `retry_after` forbids it.
+    pub wake: Option<Timestamp>,
+    pub retry_after: Option<Duration>,
+    /// A call has been failing for `LASTING_ERROR`.
+    pub lasting_error: bool,
+}
+
+impl Pause {
+    pub fn new(step: Step, wait: Wait, since: Timestamp, detail: impl Into<String>) -> Self {
+        Self {
+            step,
+            wait,
+            detail: detail.into(),
+            block: None,
+            since,
+            pace: Pace::Quick,
+            wake: None,
+            retry_after: None,
+            lasting_error: false,
+        }
+    }
+
+    /// A wait with a known end, which is no stall however long it is.
+    pub fn until(step: Step, wait: Wait, end: Timestamp, detail: &str) -> Self {
+        Self { wake: Some(end), pace: Pace::Poll, ..Self::new(step, wait, end, detail) }
+    }
+
+    /// The same, where nothing needs watching in the meantime.
+    pub fn idle_until(step: Step, wait: Wait, end: Timestamp, detail: &str) -> Self {
+        Self::until(step, wait, end, detail).paced(Pace::Idle)
+    }
+
+    pub fn blocked(step: Step, since: Timestamp, block: Block) -> Self {
+        Self { block: Some(block), pace: Pace::Blocked, ..Self::new(step, Wait::Error, since, "") }
+    }
+
+    pub fn failed(cx: Context, step: Step, since: Timestamp, fault: &Fault) -> Self {
+        let pause = match block_of_fault(fault, cx.facts.instance_id(), cx.policy) {
+            Some(block) => Self::blocked(step, since, block).paced(Pace::Slow),
+            None => Self::new(step, Wait::Error, since, &fault.message),
+        };
+        let failing_for = cx.facts.task.memory.failing_since.map(|since| cx.now.after(since));
+        Self { retry_after: fault.retry_after, lasting_error: failing_for >= Some(LASTING_ERROR), ..pause }
+    }
+
+    pub fn paced(self, pace: Pace) -> Self {
+        Self { pace, ..self }
+    }
+
+    /// Blocked by the first of them, if there is one.
+    pub fn held_by(self, cx: Context, blockers: &[Blocker]) -> Self {
+        match blockers.first() {
+            Some(blocker) => Self { block: Some(blocker.in_words(cx.policy)), pace: Pace::Blocked, ..self },
+            None => self,
+        }
+    }
+
+    /// A wait that has gone on too long becomes the block `Stalled`.
+    pub fn or_stalled(mut self, cx: Context) -> Self {
+        if self.block.is_none() && (self.lasting_error || self.is_overdue(cx.now)) {
+            self.block = Some(Blocker::Stalled(&self.detail).in_words(cx.policy));
+        }
+        self
+    }
+
+    pub fn is_overdue(&self, now: Timestamp) -> bool {
+        now.after(self.since) > OVERDUE
+    }
+
+    pub fn is_passing_error(&self) -> bool {
+        self.wait == Wait::Error && self.block.is_none()
+    }
+}
+
+/// The pause in each phase, where it is the same whoever drives.
+impl Pause {
+    pub fn launching(until: Timestamp) -> Self {
+        Self::until(Step::Inspect, Wait::Launch, until, "the claim has no provider id yet and may be in mid-launch")
+    }
+
+    pub fn unconfirmed(cx: Context, blockers: &[Blocker]) -> Self {
+        let since = match (cx.facts.claim(), blockers.first()) {
+            (Some(claim), Some(blocker)) => claim.conditions.blocked_since(blocker.reason()).unwrap_or(cx.now),
+            (None, _) | (_, None) => cx.facts.task.since,
+        };
+        Self::new(Step::Inspect, Wait::Error, since, "the instance is not confirmed").held_by(cx, blockers)
+    }
+
+    pub fn draining(cx: Context, drain: &Drain, blockers: &[Blocker], began: Timestamp) -> Self {
+        let since = drain.last_departure.map_or(began, |departure| departure.max(began));
+        let pause = match drain.failure {
+            Some(fault) if blockers.is_empty() => Self::failed(cx, Step::Drain, since, fault),
+            Some(_) | None => {
+                let pod @ Pod { namespace, name, .. } = drain.first_pod;
+                let detail =
+                    format!("pod {pod} has not left the Node. See: kubectl -n {namespace} describe pod {name}");
+                let waiting = Self::new(Step::Drain, Wait::Drain, since, detail);
+                Self { retry_after: longest_retry_after(blockers), ..waiting.held_by(cx, blockers) }
+            }
+        };
+        Self { wake: drain.next_change, ..pause.noting_a_bad_deadline(cx) }
+    }
+
+    pub fn late_pods(until: Timestamp) -> Self {
+        Self::until(Step::Drain, Wait::Drain, until, "watching for pods that raced the taint")
+    }
+
+    /// The attachments count as blocking once the step has lasted for `patience`.
+    pub fn detaching(
+        cx: Context,
+        first: &Attachment,
+        blockers: &[Blocker],
+        began: Timestamp,
+        patience: Duration,
+    ) -> Self {
+        let detail = format!("VolumeAttachment {} is detaching", first.meta.name);
+        let waiting = Self::new(Step::Detach, Wait::Detach, began, detail);
+        if cx.now.after(began) < patience {
+            Self { wake: Some(cx.or_deadline(began.plus(patience))), ..waiting }
+        } else {
+            Self { wake: cx.deadline(), ..waiting.held_by(cx, blockers).noting_a_bad_deadline(cx) }
+        }
+    }
+
+    pub fn holding(until: Timestamp) -> Self {
+        Self::until(Step::Hold, Wait::Deregistration, until, "load balancers are deregistering it")
+    }
+
+    pub fn shutting_down(cx: Context, instance: &InstanceId, since: Timestamp) -> Self {
+        let pace = if cx.policy.event_source { Pace::Slow } else { Pace::Poll };
+        let mut pause = Self::new(Step::Shutdown, Wait::Shutdown, since, format!("{instance} is shutting down"));
+        if pause.is_overdue(cx.now) {
+            pause.block = Some(Blocker::SlowShutdown(instance).in_words(cx.policy));
+        }
+        pause.paced(pace)
+    }
+
+    /// Whoever typed the deadline by hand expects it to end this block.
+    fn noting_a_bad_deadline(mut self, cx: Context) -> Self {
+        let key = Annotation::Deadline;
+        if let Some(block) = &mut self.block
+            && let Some(claim) = cx.facts.claim()
+            && let Some(text) = claim.meta.annotation(key)
+            && claim.meta.time(key).is_none()
+        {
+            let message =
+                format!("Ignoring {key}: \"{text}\" is not a time like 2027-01-05T08:00:00Z. {}", block.message);
+            *block = Block::new(block.reason, message);
+        }
+        self
+    }
+}
+
+fn longest_retry_after(blockers: &[Blocker]) -> Option<Duration> {
+    let asked_for =
+        |blocker: &Blocker| if let Blocker::Budget { retry_after, .. } = blocker { *retry_after } else { None };
+    blockers.iter().filter_map(asked_for).max()
+}

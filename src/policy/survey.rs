@@ -1,0 +1,97 @@
+//! Compares all of a cluster's instances with all of its claims.
+
+use super::{config::Policy, identity::Identity};
+use crate::model::{Claim, Hint, Instance, InstanceState, Provider, TimeExt};
+use jiff::Timestamp;
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+pub struct Survey {
+    /// Oldest first.
+    pub orphans: Vec<Instance>,
+    /// Claims that are not deleting although their instance looks dead. A worker confirms each.
+    pub dead_claims: Vec<Hint>,
+    /// Karpenter instances of this cluster that are alive.
+    pub alive: usize,
+    limit: usize,
+}
+
+impl Survey {
+    /// `claims` must have been listed after `instances`, or a launch in between would look like a leak.
+    pub fn take(instances: &[Instance], claims: &[Arc<Claim>], policy: &Policy, now: Timestamp) -> Self {
+        let ours = || instances.iter().filter(|instance| instance.is_karpenters_in(&policy.cluster));
+        let alive = || ours().filter(|instance| instance.state.is_alive());
+        let claimed: HashSet<_> = claims.iter().filter_map(|claim| claim.instance()).collect();
+        let unnamed: Vec<_> = claims.iter().filter(|claim| claim.instance().is_none()).cloned().collect();
+        let is_old = |instance: &Instance| now.after(instance.launched.unwrap_or(now)) >= policy.orphan_min_age;
+        let mut orphans: Vec<_> = alive()
+            .filter(|instance| is_old(instance) && !claimed.contains(&instance.id))
+            .filter(|instance| !instance.is_claimed(&unnamed) && !instance.may_be_launching_for(&unnamed))
+            .cloned()
+            .collect();
+        orphans.sort_by(|a, b| (a.launched, &a.id).cmp(&(b.launched, &b.id)));
+
+        let states: HashMap<_, _> = ours().map(|instance| (&instance.id, instance.state)).collect();
+        let dead_claims = claims.iter().filter(|claim| claim.is_ec2 && !claim.is_terminating()).filter_map(|claim| {
+            let instance = claim.instance()?.clone();
+            // A terminated instance loses its tags, and so drops out of the list.
+            let state = states.get(&instance).copied().unwrap_or(InstanceState::Terminated);
+            let dead = !state.is_alive() || policy.delete_stopped && !state.runs_pods();
+            dead.then_some(Hint::StateChange { instance, state, at: None })
+        });
+        let alive = alive().count();
+        let limit = policy.max_orphans.unwrap_or((alive / 5).max(5));
+        Self { orphans, dead_claims: dead_claims.collect(), alive, limit }
+    }
+
+    /// Why no orphan may be ended, if none may.
+    pub fn refusal(&self, identity: &Identity, policy: &Policy) -> Option<String> {
+        if identity.is_confirmed() { self.implausible() } else { Some(identity.doubt(policy).to_string()) }
+    }
+
+    /// What the fleet's workers should look at.
+    pub fn hints(&self, identity: &Identity, policy: &Policy) -> Vec<Hint> {
+        let mut hints = vec![];
+        if identity.mismatch().is_none() {
+            hints.extend(self.dead_claims.iter().cloned());
+        }
+        if policy.terminate_orphans && self.refusal(identity, policy).is_none() {
+            hints.extend(self.orphans.iter().map(|orphan| Hint::Orphan { instance: orphan.id.clone() }));
+        }
+        hints
+    }
+
+    /// So many leaks at once more likely mean the wrong cluster, or claims lost in a restore.
+    pub fn implausible(&self) -> Option<String> {
+        let (count, alive, limit) = (self.orphans.len(), self.alive, self.limit);
+        (count > limit).then(|| {
+            format!(
+                "{count} of {alive} instances look orphaned, over the limit of {limit}, so none is terminated. \
+                 Check the kubeconfig and --cluster-name; if they really are leaks, raise --max-orphans"
+            )
+        })
+    }
+}
+
+impl Instance {
+    /// A claim that has no usable provider id still protects the instance that is tagged with its name.
+    pub fn is_claimed(&self, claims: &[Arc<Claim>]) -> bool {
+        claims.iter().any(|claim| match &claim.provider {
+            Provider::Ec2 { instance, .. } => *instance == self.id,
+            Provider::Invalid(text) if text.contains(self.id.as_str()) => true,
+            Provider::Unset | Provider::Invalid(_) => self.claim_name.as_ref() == Some(&claim.meta.name),
+        })
+    }
+
+    /// The tag with the claim's name comes only once the Node has registered. Until then, any claim of its NodePool
+    /// that has no provider id may be its own.
+    pub fn may_be_launching_for(&self, claims: &[Arc<Claim>]) -> bool {
+        let nodepool = self.nodepool.as_deref().unwrap_or_default();
+        let is_launching = |claim: &Arc<Claim>| {
+            claim.provider == Provider::Unset && claim.nodepool.as_deref().unwrap_or_default() == nodepool
+        };
+        self.claim_name.is_none() && claims.iter().any(is_launching)
+    }
+}

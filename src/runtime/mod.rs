@@ -1,0 +1,12 @@
+//! Tools for async work that know nothing of terminations.
+
+pub mod batch;
+mod clock;
+mod outage;
+mod recent;
+mod slots;
+
+pub use clock::Clock;
+pub use outage::Outage;
+pub use recent::Recent;
+pub use slots::{SLOW_PASS, step_aside_when_slow};

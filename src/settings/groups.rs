@@ -1,0 +1,130 @@
+//! Every setting, grouped by the commands that use it. A field's name gives its flag, its `REAPER_*` variable and its
+//! key in the file, and its comment is its help.
+
+use super::values::{self, Listen, within};
+use crate::{
+    aws::OsShutdown,
+    model::{ClusterName, parse_duration},
+    policy::Mode,
+    queue::{Address, SqsAddress},
+};
+use clap::{ArgAction::Set, Args};
+use std::{path::PathBuf, time::Duration};
+use tracing::level_filters::LevelFilter;
+
+#[derive(Args)]
+pub struct General {
+    /// The cluster's name, as in its instances' kubernetes.io/cluster/<name> tag
+    #[arg(long, value_name = "NAME")]
+    pub(super) cluster_name: Option<ClusterName>,
+    /// error, warn, info or debug. Without it, run logs at info and other commands at error
+    #[arg(long, value_name = "LEVEL", value_parser = values::log_level)]
+    pub log_level: Option<LevelFilter>,
+}
+
+#[derive(Args)]
+pub struct Fleet {
+    /// own (drive every termination), assist (explain Karpenter's, and take over when it stops) or observe (change nothing)
+    #[arg(long, value_name = "MODE", default_value = "assist", value_parser = values::mode)]
+    pub mode: Mode,
+    /// The name of the Lease with which the replicas elect their leader
+    #[arg(long, value_name = "NAME", default_value = "nodeclaim-reaper", value_parser = values::object_name)]
+    pub lease_name: String,
+    /// The namespace of that Lease. Without it, the pod's own or the kubeconfig's
+    #[arg(long, value_name = "NAME", value_parser = values::object_name)]
+    pub lease_namespace: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Queues {
+    /// The work queue: an SQS name, URL or ARN, or an amqp[s]:// URL. Without it, in memory
+    #[arg(long, value_name = "QUEUE", value_parser = values::work_queue)]
+    pub queue: Option<Address>,
+    /// A further SQS queue that EventBridge fills
+    #[arg(long, value_name = "QUEUE")]
+    pub events: Option<SqsAddress>,
+    /// Where bad messages go. Without it, the redrive target or RabbitMQ's <queue>.dead
+    #[arg(long, value_name = "QUEUE")]
+    pub dead_letter: Option<Address>,
+}
+
+#[derive(Args)]
+pub struct Records {
+    /// A queue for one record of each finished termination
+    #[arg(long, value_name = "QUEUE")]
+    pub outcomes: Option<Address>,
+}
+
+#[derive(Args)]
+pub struct Access {
+    /// The AWS account that the credentials must belong to
+    #[arg(long, value_name = "ID", value_parser = values::account)]
+    pub account_id: Option<String>,
+    /// The kubeconfig to use, in place of KUBECONFIG, ~/.kube/config or the pod's service account
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use
+    #[arg(long, value_name = "NAME")]
+    pub context: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Karpenter {
+    /// The name of Karpenter's Lease
+    #[arg(long, value_name = "NAME", default_value = "karpenter-leader-election", value_parser = values::object_name)]
+    pub karpenter_lease: String,
+}
+
+#[derive(Args)]
+pub struct Replica {
+    /// How long Karpenter's Lease must have been expired before assist drives every claim
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = parse_duration)]
+    pub takeover_after: Duration,
+    /// Where /metrics, /healthz and /readyz are served. With no host, on every IPv4 and IPv6 address
+    #[arg(long, value_name = "ADDR", default_value = ":8080", value_parser = values::listen)]
+    pub listen: Listen,
+    /// How often the leader queues every terminating claim again, in case its message was lost
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = values::interval)]
+    pub resync_interval: Duration,
+    /// How often EC2 is searched for orphans, which are this cluster's instances that have no claim
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = values::interval)]
+    pub sweep_interval: Duration,
+    /// Terminate the orphans that this search finds
+    #[arg(long, value_name = "BOOL", default_value = "false", action = Set, value_parser = values::switch)]
+    pub(super) terminate_orphans: bool,
+    /// Delete the claim of an instance that has been stopped
+    #[arg(long, value_name = "BOOL", default_value = "false", action = Set, value_parser = values::switch)]
+    pub(super) delete_stopped: bool,
+    /// How many claims a replica works on at once
+    #[arg(long, value_name = "COUNT", default_value = "256", value_parser = within(1..=4096_usize))]
+    pub concurrency: usize,
+}
+
+#[derive(Args)]
+pub struct Orphans {
+    /// How old an instance without a claim must be to count as an orphan
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
+    pub(super) orphan_min_age: Duration,
+    /// With more orphans than this none is terminated. Without it, a fifth of the instances, at least 5
+    #[arg(long, value_name = "COUNT", value_parser = within(0..=1_000_000_usize))]
+    pub(super) max_orphans: Option<usize>,
+}
+
+#[derive(Args)]
+pub struct Ending {
+    /// How long to wait between drain and terminate, for load balancers
+    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = parse_duration)]
+    pub(super) deregistration_delay: Duration,
+    /// Terminate without a graceful shutdown, where the instance type allows it
+    #[arg(long, value_name = "BOOL", default_value = "false", action = Set, value_parser = values::switch)]
+    skip_os_shutdown: bool,
+    /// This process's share of the account's default EC2 rate limits
+    #[arg(long, value_name = "FRACTION", default_value = "0.2", value_parser = within(0.01..=1000.0_f64))]
+    pub ec2_share: f64,
+}
+
+impl Ending {
+    pub fn os_shutdown(&self) -> OsShutdown {
+        if self.skip_os_shutdown { OsShutdown::Skipped } else { OsShutdown::Graceful }
+    }
+}
