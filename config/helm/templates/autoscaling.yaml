@@ -5,7 +5,7 @@ metadata:
   {{- include "reaper.metadata" . | nindent 2 }}
 spec:
   scaleTargetRef: {name: {{ include "reaper.name" . }}}
-  # Never zero: the bridge that fills the queue is one of these replicas.
+  # Never zero: the leader, which fills the queue, is one of these replicas.
   minReplicaCount: {{ .Values.autoscaling.minReplicas }}
   maxReplicaCount: {{ .Values.autoscaling.maxReplicas }}
   triggers:
