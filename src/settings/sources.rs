@@ -29,7 +29,7 @@ pub fn flags(command: &str) -> Vec<Arg> {
     for (group, is_shown) in shown_by_group {
         flags.extend(group.get_arguments().map(|setting| as_text(setting).hide(!is_shown)));
     }
-    flags.into_iter().map(|flag| flag.help_heading("Settings")).collect()
+    flags.into_iter().enumerate().map(|(index, flag)| flag.display_order(index).help_heading("Settings")).collect()
 }
 
 fn group<T: Args>() -> Command {
