@@ -2,9 +2,10 @@
 
 use crate::{
     model::{
-        Claim, Conditions, FINALIZER, Instance, InstanceState, Meta, Node, Pod, PodPhase, Provider, TimeExt, mins, secs,
+        Budget, BudgetStatus, Claim, Conditions, FINALIZER, Instance, InstanceState, Limit, Meta, Node, Pod, PodPhase,
+        Provider, TimeExt, mins, secs,
     },
-    policy::{Interruptions, Mode, Policy},
+    policy::{Force, ForceAfter, ForceRule, Interruptions, Mode, Policy},
 };
 use jiff::Timestamp;
 use std::time::Duration;
@@ -28,6 +29,13 @@ pub fn policy() -> Policy {
         delete_stopped: false,
         deregistration_delay: Duration::ZERO,
         interruptions: Interruptions::default(),
+        force: Force {
+            cluster: ForceRule { after: ForceAfter::Off, warn_before: mins(60), grace: mins(5), limit: 1 },
+            nodepools: [].into(),
+        },
+        owner_label: None,
+        notify_after: mins(5),
+        has_webhook: false,
     }
 }
 
@@ -77,7 +85,10 @@ pub fn pod(name: &str) -> Pod {
         namespace: "default".into(),
         name: name.into(),
         uid: name.parse().expect("a valid name"),
-        labels: [].into(),
+        node: "node".into(),
+        workload: None,
+        labels: [("app".into(), name.into())].into(),
+        finalizers: vec![],
         phase: PodPhase::Running,
         ready: true,
         mirror: false,
@@ -89,6 +100,19 @@ pub fn pod(name: &str) -> Pod {
         grace: secs(30),
         deleted: None,
         volume_claims: vec![],
+    }
+}
+
+/// It does not let the pod of that name go.
+pub fn budget(name: &str) -> Budget {
+    Budget {
+        namespace: "default".into(),
+        name: name.into(),
+        uid: name.parse().expect("a valid name"),
+        selector: [("app".to_owned(), name.to_owned())].into_iter().collect(),
+        limit: Limit::MinAvailable(1),
+        always_allows_unready: false,
+        status: BudgetStatus { is_current: true, healthy: 1, desired: 1, expected: 1, ..BudgetStatus::default() },
     }
 }
 

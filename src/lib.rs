@@ -14,3 +14,4 @@ pub mod queue;
 pub mod runtime;
 pub mod settings;
 pub mod telemetry;
+pub mod webhook;

@@ -3,8 +3,20 @@
 use std::{collections::BTreeMap, fs, path::Path};
 
 /// Each may use only those before it.
-const FOLDERS: [&str; 11] =
-    ["model", "policy", "runtime", "telemetry", "message", "aws", "cluster", "queue", "settings", "fleet", "cli"];
+const FOLDERS: [&str; 12] = [
+    "model",
+    "policy",
+    "runtime",
+    "telemetry",
+    "message",
+    "aws",
+    "cluster",
+    "queue",
+    "webhook",
+    "settings",
+    "fleet",
+    "cli",
+];
 
 /// The code of a module and of those inside it, without comments and unit tests.
 fn code(path: &Path) -> String {

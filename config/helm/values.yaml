@@ -40,6 +40,9 @@ ec2:
 settings: {}
 # The [interruptions] table, such as {rebalance: delete, nodepools: {batch: {spot: delete-with-deadline}}}.
 interruptions: {}
+# A NodePool's own force_after, warn_before, force_grace or force_limit, such as {nodepools: {db: {force_after: "off"}}}.
+force: {}
+# Such as REAPER_WEBHOOK, from a Secret.
 extraEnv: []
 
 resources:

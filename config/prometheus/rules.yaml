@@ -16,6 +16,16 @@ groups:
         annotations:
           summary: Terminations in {{ $labels.cluster }} are blocked by {{ $labels.reason }}.
           runbook_url: docs/runbook.md#{{ $labels.reason | toLower }}
+      # The label namespace lets Alertmanager route this to the team.
+      - alert: ReaperNamespaceBlocksTermination
+        expr: max by (cluster, pod_namespace) (reaper_claims_blocked_by_namespace) > 0
+        for: 15m
+        labels:
+          severity: warning
+          namespace: "{{ $labels.pod_namespace }}"
+        annotations:
+          summary: Pods of namespace {{ $labels.pod_namespace }} keep Nodes of {{ $labels.cluster }} from being removed.
+          runbook_url: docs/runbook.md#reapernamespaceblockstermination
       - alert: ReaperOrphans
         expr: max by (cluster) (reaper_orphans) > 0
         for: 15m

@@ -134,3 +134,16 @@ tests:
             exp_annotations:
               summary: No replica of nodeclaim-reaper is being scraped.
               runbook_url: docs/runbook.md#reaperfleetdown
+  - interval: 1m
+    input_series:
+      - {series: 'reaper_claims_blocked_by_namespace{cluster="blue",namespace="reaper",pod_namespace="shop"}', values: 2x60}
+      - {series: 'reaper_claims_blocked_by_namespace{cluster="blue",namespace="reaper",pod_namespace="(other)"}', values: 0x60}
+    alert_rule_test:
+      - {alertname: ReaperNamespaceBlocksTermination, eval_time: 10m, exp_alerts: []}
+      - alertname: ReaperNamespaceBlocksTermination
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {cluster: blue, namespace: shop, pod_namespace: shop, severity: warning}
+            exp_annotations:
+              summary: Pods of namespace shop keep Nodes of blue from being removed.
+              runbook_url: docs/runbook.md#reapernamespaceblockstermination

@@ -9,7 +9,7 @@ mod suspects;
 mod terminate;
 mod wave;
 
-pub use sdk::{Sdk, caller_account, load_config};
+pub use sdk::{Sdk, caller, load_config};
 pub use terminate::{Guard, OsShutdown, Target};
 pub use wave::Departure;
 

@@ -33,10 +33,16 @@ pub async fn load_config() -> SdkConfig {
     aws_config::from_env().retry_config(RetryConfig::disabled()).timeout_config(timeouts).load().await
 }
 
-pub async fn caller_account(aws: &SdkConfig) -> Result<String, Fault> {
+pub struct Caller {
+    pub account: String,
+    pub arn: Option<String>,
+}
+
+pub async fn caller(aws: &SdkConfig) -> Result<Caller, Fault> {
     let identity = aws_sdk_sts::Client::new(aws).get_caller_identity().send().await;
     let identity = identity.map_err(|error| classify("sts:GetCallerIdentity", &error))?;
-    identity.account().map(printable).ok_or_else(|| Fault::unavailable("STS did not name the account"))
+    let account = identity.account().ok_or_else(|| Fault::unavailable("STS did not name the account"))?;
+    Ok(Caller { account: printable(account), arn: identity.arn().map(printable) })
 }
 
 /// The SDK reads XML that stops short as an answer with nothing in it, which would make live instances look absent.

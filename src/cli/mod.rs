@@ -1,10 +1,13 @@
 //! The command line: one file for each command.
 
+mod check;
 mod dlq;
 mod doctor;
 mod output;
+mod preview;
 mod run;
 mod runner;
+mod selection;
 mod session;
 mod signals;
 mod status;
@@ -42,7 +45,10 @@ enum Command {
     /// List terminating claims, or tell the story of one. It only reads
     #[command(after_help = status::EXAMPLES)]
     Status(status::Args),
-    /// Finish one claim now, in place of stripping its finalizer
+    /// Say which Nodes could not be drained, before anything is deleted. It only reads, and needs no AWS access
+    #[command(after_help = check::EXAMPLES)]
+    Check(check::Args),
+    /// Finish claims now, in place of stripping their finalizers
     #[command(after_help = terminate::EXAMPLES)]
     Terminate(terminate::Args),
     /// Check the cluster, the permissions and the queues
@@ -108,6 +114,10 @@ fn execute(command: Command, matches: &ArgMatches) -> anyhow::Result<()> {
     // One core outruns EC2's limits, and handing tasks between threads took a sixth of the CPU.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(async {
+        // Looking for an AWS region or credentials can take seconds.
+        if let Command::Check(args) = command {
+            return check::run(&settings, args).await;
+        }
         let connector = Connector::new(settings, Telemetry::default()).await;
         match command {
             Command::Run => run::run(&connector).await,
@@ -117,7 +127,7 @@ fn execute(command: Command, matches: &ArgMatches) -> anyhow::Result<()> {
             Command::Sweep(args) => sweep::run(&connector, args).await,
             Command::Teardown(args) => teardown::run(&connector, args).await,
             Command::Dlq(command) => dlq::run(&connector, command).await,
-            Command::Completions { .. } => Ok(()),
+            Command::Check(_) | Command::Completions { .. } => Ok(()),
         }
     });
     // A hung name lookup must not hold up the exit.

@@ -1,6 +1,7 @@
 //! Data goes to stdout and messages to stderr, with colour only on a terminal.
 
-use crate::model::TimeExt;
+use crate::model::{TimeExt, shortened};
+use console::measure_text_width;
 use jiff::Timestamp;
 use serde::Serialize;
 use std::{
@@ -10,6 +11,9 @@ use std::{
 };
 use tabwriter::TabWriter;
 
+/// What tables and prose keep within. A command to paste is never wrapped.
+pub const WIDTH: usize = 100;
+const PADDING: usize = 3;
 pub const NONE: &str = "<none>";
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -63,13 +67,32 @@ pub fn say(message: impl Display) {
 
 /// Aligns the tab-separated cells of `text`.
 pub fn aligned(text: &str) -> String {
-    let mut writer = TabWriter::new(vec![]).padding(3).ansi(true);
+    let mut writer = TabWriter::new(vec![]).padding(PADDING).ansi(true);
     let _ = writer.write_all(text.as_bytes());
     String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into()
 }
 
 pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     aligned(&std::iter::once(header.map(String::from)).chain(rows).map(|row| row.join("\t") + "\n").collect::<String>())
+}
+
+/// With the last column cut, where that makes it fit.
+pub fn fitted<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let mut rows: Vec<_> = rows.collect();
+    let width_of =
+        |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).fold(header[column].len(), Ord::max);
+    let taken: usize = (0..N - 1).map(|column| width_of(column) + PADDING).sum();
+    let room = WIDTH.saturating_sub(taken).max(header[N - 1].len());
+    for row in &mut rows {
+        row[N - 1] = shortened(&row[N - 1], room);
+    }
+    table(header, rows.into_iter())
+}
+
+/// Breaks only at spaces, so that a name stays whole.
+pub fn wrapped(text: &str, indent: &str) -> String {
+    let options = textwrap::Options::new(WIDTH).initial_indent(indent).subsequent_indent(indent).break_words(false);
+    textwrap::fill(text, options.word_splitter(textwrap::WordSplitter::NoHyphenation)) + "\n"
 }
 
 pub fn cell(value: Option<impl Display>) -> String {

@@ -6,8 +6,8 @@ use super::{
 };
 use crate::{
     fleet::Cluster,
-    model::{Claim, Hint, InstanceId, Task, parse_duration, secs},
-    policy::{Facts, Order, Outcome, Step, needs_a_person, stays_unseen},
+    model::{Claim, Finding, Hint, InstanceId, Task, parse_duration, secs},
+    policy::{Facts, Need, Order, Outcome, Step, left_by_finalizers, needs_a_person, stays_unseen},
     runtime::{SLOW_PASS, step_aside_when_slow},
 };
 use anyhow::bail;
@@ -24,6 +24,7 @@ use tokio::{
 const CONCURRENCY: usize = 128;
 /// Someone is watching, and no event will end a wait.
 const LONGEST_WAIT: Duration = secs(3);
+const FINALIZERS_WITHIN: Duration = secs(30);
 
 // The flags of every command that ends things. A doc comment here would become each command's help.
 #[derive(clap::Args)]
@@ -46,6 +47,21 @@ impl Job {
         match self {
             Self::Claim(claim) => claim.instance(),
             Self::Orphan(id) => Some(id),
+        }
+    }
+
+    pub fn task(&self, now: Timestamp) -> Task {
+        let hint = match self {
+            Self::Claim(claim) => Hint::claim(claim),
+            Self::Orphan(id) => Hint::Orphan { instance: id.clone() },
+        };
+        Task::until(hint, now, Timestamp::MAX)
+    }
+
+    pub fn short_name(&self) -> String {
+        match self {
+            Self::Claim(claim) => claim.meta.name.clone(),
+            Self::Orphan(id) => id.to_string(),
         }
     }
 
@@ -142,14 +158,14 @@ impl<'a> Runner<'a> {
         let mut task = Task::until(hint, self.cluster.clock.now(), Timestamp::MAX);
         loop {
             let slot = self.slots.acquire().await;
-            let pass = self.cluster.pass(Facts { order: Some(self.order), ..self.cluster.locate(task) });
+            let pass = self.cluster.pass(Facts { order: Some(self.order.clone()), ..self.cluster.locate(task) });
             let pass = step_aside_when_slow(slot, SLOW_PASS, &self.aside, Box::pin(pass)).await;
             let left = pass.facts.pods_left();
             if !left.is_empty() {
                 self.tell(name, &format!("terminated with pods that admission would not delete: {}", left.join(", ")));
             }
             let (progress, delay) = match &pass.outcome {
-                Outcome::Done if pass.step == Step::Release => return Some(Ending::Gone),
+                Outcome::Done if pass.step == Step::Release => return self.await_nodes(name, pass.facts).await,
                 Outcome::Done | Outcome::Ignored(_) => return Some(Ending::Elsewhere),
                 Outcome::Blocked { .. } if vanished.is_some_and(|claim| stays_unseen(claim, &pass.facts)) => {
                     return Some(Ending::Elsewhere);
@@ -171,6 +187,23 @@ impl<'a> Runner<'a> {
             let (next, scheduled) = pass.successor(self.cluster.clock.now())?;
             sleep(scheduled.min(LONGEST_WAIT).max(delay.at_least.unwrap_or_default())).await;
             task = next;
+        }
+    }
+
+    /// Another controller's finalizer may keep a Node. That is waited for a little, and then named.
+    async fn await_nodes(&self, name: &str, mut facts: Facts) -> Option<Ending> {
+        let (cluster, patience) = (self.cluster, Instant::now() + FINALIZERS_WITHIN);
+        facts.observed.claim = facts.observed.claim.filter(|claim| !claim.meta.finalizers.is_empty());
+        loop {
+            let left = left_by_finalizers(&facts, &cluster.policy, cluster.clock.now());
+            let Some(block) = Finding::block(&left) else { return Some(Ending::Gone) };
+            self.open.lock().insert(name.into(), format!("{}: {}", block.reason, block.message));
+            if Instant::now() >= patience {
+                return None;
+            }
+            sleep(secs(1)).await;
+            // A read that fails leaves what was last seen.
+            let _ = cluster.read(Need::LiveNode, &mut facts).await;
         }
     }
 

@@ -1,11 +1,14 @@
 //! What the operator commands share: a cluster to run passes on, with no fleet around it.
 
-use super::output::{aligned, say};
+use super::{
+    output::{aligned, say},
+    selection::Name,
+};
 use crate::{
     aws,
     cluster::{Api, Cache, Kube, NoCluster},
     fleet::{Cluster, Connector},
-    model::{Claim, InstanceId, Node, printable},
+    model::{Claim, Fault, InstanceId, Node},
     policy::{Mode, Policy},
     runtime::Clock,
     settings::Usage,
@@ -41,8 +44,13 @@ pub struct Subject {
 
 impl Session {
     pub async fn open(connector: &Connector, purpose: Purpose) -> anyhow::Result<Self> {
-        let mut policy =
-            Policy { mode: Mode::Own, event_source: false, terminate_orphans: true, ..connector.policy()? };
+        let mut policy = Policy {
+            mode: Mode::Own,
+            event_source: false,
+            terminate_orphans: true,
+            has_webhook: false,
+            ..connector.policy()?
+        };
         if matches!(purpose, Purpose::Teardown | Purpose::TeardownWithoutCluster) {
             policy.orphan_min_age = Duration::ZERO;
         }
@@ -59,8 +67,12 @@ impl Session {
             None => Arc::new(NoCluster),
         };
         let mut cluster = Cluster::new(policy, Clock::System, connector.telemetry.clone(), api, cache, connector.ec2());
-        if connector.check_account().await? {
-            cluster.identity_check.confirm_account();
+        match connector.check_account().await {
+            Ok(true) => cluster.identity_check.confirm_account(),
+            Ok(false) => {}
+            // A reader goes on with what the cluster can tell, and meets the same failure at EC2.
+            Err(error) if purpose == Purpose::Read && error.is::<Fault>() => {}
+            Err(error) => return Err(error),
         }
         if purpose != Purpose::Read {
             cluster.outcomes = connector.outcomes_queue().await?.map(|opened| opened.queue);
@@ -68,18 +80,18 @@ impl Session {
         Ok(Self { cluster, kube, aws: connector.aws.clone() })
     }
 
-    /// A claim, a Node or an instance id, with or without kubectl's `kind/` in front.
+    pub fn kube(&self) -> anyhow::Result<&Kube> {
+        self.kube.as_deref().context("there is no cluster to read")
+    }
+
     pub fn find(&self, name: &str) -> anyhow::Result<Subject> {
-        let (cache, name) = (&self.cluster.cache, name.trim());
-        let (kind, bare) = name.rsplit_once('/').unwrap_or(("", name));
-        let claim = cache.claims.named(bare).filter(|_| !matches!(kind, "node" | "nodes" | "no"));
-        let node = cache.nodes.named(bare).filter(|_| claim.is_none() && !kind.starts_with("nodeclaim"));
+        let (cache, name) = (&self.cluster.cache, Name::new(name));
+        let claim = cache.claims.named(name.bare).filter(|_| name.may_be_claim());
+        let node = cache.nodes.named(name.bare).filter(|_| claim.is_none() && name.may_be_node());
         let instance = match (&claim, &node) {
             (Some(claim), _) => claim.instance().cloned(),
             (None, Some(node)) => node.instance().cloned(),
-            (None, None) => Some(bare.parse().ok().with_context(|| {
-                format!("no NodeClaim or Node is named \"{}\", and it is not an instance id", printable(name))
-            })?),
+            (None, None) => Some(name.bare.parse().ok().with_context(|| name.unknown())?),
         };
         let key = instance.as_ref().map_or("", InstanceId::as_str);
         let claim = claim.or_else(|| cache.claims.keyed(key).pop());
@@ -87,15 +99,16 @@ impl Session {
         Ok(Subject { claim, node, instance })
     }
 
-    /// Shows where the command is aimed, and has the operator agree.
-    pub async fn confirm(&self, intent: &str, yes: bool) -> anyhow::Result<()> {
-        let account = aws::caller_account(&self.aws).await.context("cannot tell which AWS account this is")?;
+    /// Shows where the command is aimed, and has the operator agree. Answers who that is, if AWS says.
+    pub async fn confirm(&self, intent: &str, yes: bool) -> anyhow::Result<Option<String>> {
+        let caller = aws::caller(&self.aws).await.context("cannot tell which AWS account this is")?;
+        let account = caller.account;
         let Policy { cluster, region, .. } = &self.cluster.policy;
         let server = self.kube.as_ref().map_or("none (going by tags alone)", |kube| &kube.server);
         say(aligned(&format!("Account:\t{account}\nRegion:\t{region}\nCluster:\t{cluster}\nAPI server:\t{server}\n"))
             + intent);
         if yes {
-            return Ok(());
+            return Ok(caller.arn);
         }
         if !std::io::stdin().is_terminal() {
             bail!(Usage("there is no terminal to confirm on, so nothing was changed. Pass --yes to go ahead".into()));
@@ -105,7 +118,7 @@ impl Session {
         if typed.unwrap_or_default().trim() != cluster.as_str() {
             bail!("that is not \"{cluster}\", so nothing was changed");
         }
-        Ok(())
+        Ok(caller.arn)
     }
 }
 

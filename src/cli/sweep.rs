@@ -2,6 +2,7 @@
 
 use super::{
     output::{Output, cell, count, say, span},
+    preview::{Request, agree},
     runner::{Attended, Job, Runner},
     session::{Purpose, Session},
 };
@@ -84,7 +85,20 @@ pub async fn run(connector: &Connector, args: Args) -> anyhow::Result<()> {
         Row::HEADER,
         Row::cells,
     )?;
+    let request = Request {
+        command: "sweep",
+        cause: Cause::Operator,
+        deadline: args.deadline,
+        overrides_admission: false,
+        yes: args.attended.yes,
+    };
+    let going = || survey.shutting_down.iter().cloned().map(Job::Orphan);
     if rows.is_empty() {
+        // An earlier run may have been interrupted while it waited for these.
+        if args.terminate && !survey.shutting_down.is_empty() {
+            say(format_args!("Waiting for {} to shut down.", count(survey.shutting_down.len(), "instance")));
+            return finish(&session, request.order(&session, None), going().collect(), args.attended.timeout).await;
+        }
         return Ok(());
     }
 
@@ -98,13 +112,15 @@ pub async fn run(connector: &Connector, args: Args) -> anyhow::Result<()> {
     if !args.terminate {
         return Ok(());
     }
-    session.confirm(&format!("This drains and terminates {}.", count(rows.len(), "orphan")), args.attended.yes).await?;
-    let deadline = args.deadline.map(|deadline| cluster.clock.now().plus(deadline));
-    let mut runner = Runner::new(
-        cluster,
-        Order { cause: Cause::Operator, deadline, overrides_admission: false },
-        args.attended.timeout,
-    );
-    runner.run(&rows.into_iter().map(|row| Job::Orphan(row.instance_id)).collect::<Vec<_>>()).await?;
+    let mut jobs: Vec<_> = rows.into_iter().map(|row| Job::Orphan(row.instance_id)).collect();
+    let intent = format!("This drains and terminates {}.", count(jobs.len(), "orphan"));
+    let order = agree(&session, &jobs, &intent, &request).await?;
+    jobs.extend(going());
+    finish(&session, order, jobs, args.attended.timeout).await
+}
+
+async fn finish(session: &Session, order: Order, jobs: Vec<Job>, timeout: Duration) -> anyhow::Result<()> {
+    let mut runner = Runner::new(&session.cluster, order, timeout);
+    runner.run(&jobs).await?;
     runner.conclude()
 }

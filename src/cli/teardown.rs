@@ -2,16 +2,19 @@
 
 use super::{
     output::{Output, cell, count, say, table},
+    preview::{Request, agree},
     runner::{Attended, Job, Runner},
     session::{Purpose, Session},
     sweep::Row,
 };
 use crate::{
     aws::Urgency,
-    cluster::{Api, Call, Kube, Selection, errors::is_answer},
+    cluster::{
+        Api, Call, Kube, Selection,
+        errors::{is_answer, is_not_served},
+    },
     fleet::{Cluster, Connector},
-    model::{Cause, Claim, Instance, InstanceState, TimeExt, parse_duration, printable},
-    policy::Order,
+    model::{Cause, Claim, Fault, Instance, InstanceState, Node, TimeExt, parse_duration, printable},
     settings::Usage,
 };
 use anyhow::{Context, bail};
@@ -101,6 +104,9 @@ pub async fn run(connector: &Connector, args: Args) -> anyhow::Result<()> {
     }
     remains.preview(cluster, &args.output)?;
     let jobs = remains.jobs();
+    let (deadline, yes) = (Some(args.deadline), args.attended.yes);
+    let request = Request { command: "teardown", cause: Cause::Teardown, deadline, overrides_admission: true, yes };
+    let mut order = request.order(&session, None);
     if !jobs.is_empty() {
         let claims = jobs.iter().filter(|job| matches!(job, Job::Claim(_))).count();
         let intent = format!(
@@ -108,18 +114,13 @@ pub async fn run(connector: &Connector, args: Args) -> anyhow::Result<()> {
             count(claims, "claim"),
             count(remains.instances.len(), "instance")
         );
-        session.confirm(&intent, args.attended.yes).await?;
+        order = agree(&session, &jobs, &intent, &request).await?;
         if !args.attended.yes {
             // The question may have waited for hours.
             refuse_beside_karpenter(cluster, &remains, connector, &args).await?;
         }
     }
 
-    let order = Order {
-        cause: Cause::Teardown,
-        deadline: Some(cluster.clock.now().plus(args.deadline)),
-        overrides_admission: true,
-    };
     let mut runner = Runner::new(cluster, order, args.attended.timeout);
     let (mut tried, mut seen) = (BTreeSet::new(), BTreeSet::new());
     // Each round can uncover more, such as the instance of a claim that never recorded it.
@@ -238,18 +239,22 @@ async fn name_leftovers(remains: &Remains, runner: &Runner<'_>, cluster: &Cluste
 /// Their finalizers can hang the removal of the CRDs, but they do not bill, so they are only mentioned.
 async fn mention_others(kube: &Kube) {
     let mut names = vec![];
+    let mut mention = |kinds: &str, found: Result<Vec<String>, Fault>| match found {
+        Ok(found) => names.extend(found),
+        Err(fault) if is_not_served(&fault) => {}
+        Err(fault) => say(format_args!("Whether any {kinds} remain is unknown: {fault}")),
+    };
     for (kind, path) in OTHER_OBJECTS {
-        let objects: Vec<Value> = kube.list(Call::LIST, path, Selection::All).await.unwrap_or_default();
-        names.extend(
-            objects
-                .iter()
-                .filter_map(|object| Some(format!("{kind} {}", printable(object["metadata"]["name"].as_str()?)))),
-        );
+        let name =
+            |object: &Value| format!("{kind} {}", printable(object["metadata"]["name"].as_str().unwrap_or_default()));
+        let objects = kube.list(Call::LIST, path, Selection::All).await;
+        mention(&format!("{kind} objects"), objects.map(|objects| objects.iter().map(name).collect()));
     }
-    let foreign = kube.claims().await.unwrap_or_default().into_iter().filter(|claim| !claim.is_ec2);
-    names.extend(foreign.map(|claim| format!("NodeClaim {} (not of an EC2NodeClass)", claim.meta.name)));
-    let nodes = kube.nodes().await.unwrap_or_default();
-    names.extend(nodes.iter().filter(|node| node.meta.has_finalizer()).map(|node| format!("Node {}", node.meta.name)));
+    let foreign =
+        |claim: &Claim| (!claim.is_ec2).then(|| format!("NodeClaim {} (not of an EC2NodeClass)", claim.meta.name));
+    mention("other claims", kube.claims().await.map(|claims| claims.iter().filter_map(foreign).collect()));
+    let held = |node: &Node| node.meta.has_finalizer().then(|| format!("Node {}", node.meta.name));
+    mention("Nodes", kube.nodes().await.map(|nodes| nodes.iter().filter_map(held).collect()));
     if !names.is_empty() {
         say(format_args!("Other Karpenter objects remain: {}.", names.join(", ")));
     }

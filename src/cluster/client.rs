@@ -3,7 +3,7 @@
 use super::{
     Api, Write, Written,
     errors::{Asked, classify, classify_answer, is_not_served, no_answer},
-    wire::{BudgetObject, ShiftEvent, VolumeClaim},
+    wire::{BudgetObject, Labelled, ShiftEvent, VolumeClaim},
 };
 use crate::{
     model::{Budget, Claim, Code, Fault, Node, Pod, Renewal, Shift, error_chain, is_object_name, printable, secs},
@@ -30,7 +30,8 @@ pub const CLAIMS: &str = "/apis/karpenter.sh/v1/nodeclaims";
 pub const NODES: &str = "/api/v1/nodes";
 pub const ATTACHMENTS: &str = "/apis/storage.k8s.io/v1/volumeattachments";
 pub const LEASES: &str = "/apis/coordination.k8s.io/v1/leases";
-const EVENTS: &str = "/api/v1/namespaces/default/events";
+pub const PODS: &str = "/api/v1/pods";
+pub const EVENTS: &str = "/api/v1/namespaces/default/events";
 const PAGE_SIZE: u32 = 250;
 const TIMEOUT: Duration = secs(10);
 /// The API server waits for webhooks, and gives up on a write after 34 s.
@@ -65,7 +66,7 @@ impl Call {
 pub enum Selection<'a> {
     All,
     Field(&'a str, &'a str),
-    /// Those that have this label.
+    /// Those that a label selector matches.
     Label(&'a str),
 }
 
@@ -179,6 +180,12 @@ impl Kube {
         self.list(Call::LIST, NODES, Selection::All).await
     }
 
+    pub(super) async fn budgets_at(&self, path: &str) -> Result<Vec<Budget>, Fault> {
+        let mut budgets = vec![];
+        self.for_each(Call::LIST, path, Selection::All, |budget: BudgetObject| budgets.extend(budget.read())).await?;
+        Ok(budgets)
+    }
+
     /// A name that no object can have is not asked for, since the API server would call it a bad request for ever.
     async fn get_named<T: DeserializeOwned>(&self, collection: &str, name: &str) -> Result<Option<T>, Fault> {
         if is_object_name(name) {
@@ -260,14 +267,16 @@ impl Api for Kube {
     }
 
     async fn pods(&self, node: &str) -> Result<Vec<Pod>, Fault> {
-        self.list(Call::LIST, "/api/v1/pods", Selection::Field("spec.nodeName", node)).await
+        self.list(Call::LIST, PODS, Selection::Field("spec.nodeName", node)).await
     }
 
-    async fn budgets(&self, namespace: &str, pods: &[Pod]) -> Result<Vec<Budget>, Fault> {
-        let path = format!("/apis/policy/v1/namespaces/{}/poddisruptionbudgets", escaped(namespace));
-        let budgets: Vec<BudgetObject> = self.list(Call::LIST, &path, Selection::All).await?;
-        let pods = || pods.iter().filter(|pod| pod.namespace == namespace);
-        Ok(budgets.into_iter().filter_map(|budget| budget.applied_to(pods())).collect())
+    async fn budgets(&self, namespace: &str) -> Result<Vec<Budget>, Fault> {
+        self.budgets_at(&format!("/apis/policy/v1/namespaces/{}/poddisruptionbudgets", escaped(namespace))).await
+    }
+
+    async fn namespace_label(&self, namespace: &str, key: &str) -> Result<Option<String>, Fault> {
+        let namespace: Option<Labelled> = self.get_named("/api/v1/namespaces", namespace).await?;
+        Ok(namespace.and_then(|namespace| namespace.label(key)))
     }
 
     async fn volume(&self, namespace: &str, claim: &str) -> Result<Option<String>, Fault> {
@@ -294,12 +303,19 @@ impl Api for Kube {
             Write::PatchNode(name) => (ApiCall::Patch, Method::PATCH, format!("{NODES}/{}", escaped(name))),
             Write::DeleteNode(name) => (ApiCall::Delete, Method::DELETE, format!("{NODES}/{}", escaped(name))),
             Write::Evict(pod) => (ApiCall::Evict, Method::POST, format!("{}/eviction", pod_path(pod))),
+            // Only in the URL do webhooks see that it is one.
+            Write::TryEvict(pod) => (ApiCall::Evict, Method::POST, format!("{}/eviction?dryRun=All", pod_path(pod))),
             Write::DeletePod(pod) => (ApiCall::Delete, Method::DELETE, pod_path(pod)),
-            Write::CreateEvent => (ApiCall::Event, Method::POST, EVENTS.into()),
+            Write::CreateEvent(namespace) => {
+                (ApiCall::Event, Method::POST, format!("/api/v1/namespaces/{}/events", escaped(namespace)))
+            }
         };
-        let asked =
-            if matches!(write, Write::Evict(_) | Write::DeletePod(_)) { Asked::RemovePod } else { Asked::Other };
-        let patience = if matches!(write, Write::CreateEvent) { TIMEOUT } else { WRITE_TIMEOUT };
+        let asked = if matches!(write, Write::Evict(_) | Write::TryEvict(_) | Write::DeletePod(_)) {
+            Asked::RemovePod
+        } else {
+            Asked::Other
+        };
+        let patience = if matches!(write, Write::CreateEvent(_)) { TIMEOUT } else { WRITE_TIMEOUT };
         let slot = self.writes.acquire().await;
         if send_by.is_some_and(|send_by| Instant::now() > send_by) {
             return Err(Fault::stale());
@@ -312,7 +328,7 @@ impl Api for Kube {
             Write::PatchNode(_) => Written::Node(decode(&answer)?),
             Write::DeleteClaim(_) => decode(&answer).map_or(Written::Nothing, Written::Claim),
             Write::DeleteNode(_) => decode(&answer).map_or(Written::Nothing, Written::Node),
-            Write::Evict(_) | Write::DeletePod(_) | Write::CreateEvent => Written::Nothing,
+            Write::Evict(_) | Write::TryEvict(_) | Write::DeletePod(_) | Write::CreateEvent(_) => Written::Nothing,
         })
     }
 }

@@ -11,13 +11,14 @@ use http::Method;
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 /// With the polls on either side, a dead leader is replaced within 15 s.
 pub const LASTS: Duration = secs(12);
 const LABEL: &str = "nodeclaim-reaper/fleet";
 const LEADER: &str = "nodeclaim-reaper/leader";
 const ZONAL_SHIFTS: &str = "nodeclaim-reaper/zonal-shifts";
+const POSTED: &str = "nodeclaim-reaper/posted";
 
 #[derive(Clone, Default)]
 pub struct Lease {
@@ -28,6 +29,8 @@ pub struct Lease {
     /// From the holder, or the last one. `None` where that is a release that says nothing.
     pub leader: Option<Leader>,
     pub zonal_shifts: ZonalShifts,
+    /// The ids of the posts that leaders have made about orphans and takeovers that still last.
+    pub posted: BTreeSet<String>,
     /// All of it as it was read, since an update replaces the whole object.
     pub object: Value,
 }
@@ -87,6 +90,7 @@ impl<'de> Deserialize<'de> for Lease {
             holder,
             renewal: renewed.map(|at| Renewal { at, lasts }),
             zonal_shifts: serde_json::from_str(annotation(ZONAL_SHIFTS)).unwrap_or_default(),
+            posted: serde_json::from_str(annotation(POSTED)).unwrap_or_default(),
             object,
         })
     }
@@ -134,6 +138,7 @@ impl LeaseStore for KubeLease {
         metadata["labels"][LABEL] = json!("true");
         metadata["annotations"][LEADER] = json!(lease.leader).to_string().into();
         metadata["annotations"][ZONAL_SHIFTS] = json!(lease.zonal_shifts).to_string().into();
+        metadata["annotations"][POSTED] = json!(lease.posted).to_string().into();
         let spec = &mut object["spec"];
         if lease.holder.is_some() && spec["holderIdentity"] != json!(lease.holder) {
             let transitions = spec["leaseTransitions"].as_i64().map_or(0, |count| (count + 1).min(i32::MAX.into()));

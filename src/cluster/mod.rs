@@ -5,12 +5,14 @@ mod client;
 pub mod errors;
 mod freshness;
 pub mod lease;
+mod survey;
 mod watch;
 mod wire;
 mod writer;
 
 pub use cache::{Cache, Change, is_newer};
 pub use client::{Call, Kube, Selection, decode};
+pub use survey::PastEvent;
 pub use writer::{Changed, Writer};
 
 use crate::model::{Budget, Claim, Fault, Node, Pod, Renewal, Shift};
@@ -26,8 +28,8 @@ pub trait Api: Send + Sync {
     async fn claims(&self) -> Result<Vec<Claim>, Fault>;
     async fn node(&self, name: &str) -> Result<Option<Node>, Fault>;
     async fn pods(&self, node: &str) -> Result<Vec<Pod>, Fault>;
-    /// The budgets of one namespace, each with those of `pods` that it covers.
-    async fn budgets(&self, namespace: &str, pods: &[Pod]) -> Result<Vec<Budget>, Fault>;
+    async fn budgets(&self, namespace: &str) -> Result<Vec<Budget>, Fault>;
+    async fn namespace_label(&self, namespace: &str, key: &str) -> Result<Option<String>, Fault>;
     /// The volume that a PersistentVolumeClaim is bound to.
     async fn volume(&self, namespace: &str, claim: &str) -> Result<Option<String>, Fault>;
     /// The freshest Lease of that name in any namespace.
@@ -46,8 +48,11 @@ pub enum Write<'a> {
     PatchNode(&'a str),
     DeleteNode(&'a str),
     Evict(&'a Pod),
+    /// An eviction as a dry run.
+    TryEvict(&'a Pod),
     DeletePod(&'a Pod),
-    CreateEvent,
+    /// In that namespace.
+    CreateEvent(&'a str),
 }
 
 /// The object as a write left it.
@@ -78,8 +83,12 @@ impl Api for NoCluster {
         Ok(vec![])
     }
 
-    async fn budgets(&self, _: &str, _: &[Pod]) -> Result<Vec<Budget>, Fault> {
+    async fn budgets(&self, _: &str) -> Result<Vec<Budget>, Fault> {
         Ok(vec![])
+    }
+
+    async fn namespace_label(&self, _: &str, _: &str) -> Result<Option<String>, Fault> {
+        Ok(None)
     }
 
     async fn volume(&self, _: &str, _: &str) -> Result<Option<String>, Fault> {

@@ -3,12 +3,13 @@
 //! One object that cannot be read fails its whole list, so no value that the API server accepts may be an error here.
 
 use crate::model::{
-    Attachment, Budget, Claim, Condition, ConditionStatus, Conditions, LB_EXCLUSION, Meta, NODEPOOL, Node, Pod,
-    PodPhase, Provider, Shift, Taint, TimeExt, Toleration, Uid, is_object_name, mins, read_duration, read_time, secs,
+    Attachment, Budget, BudgetStatus, Claim, Condition, ConditionStatus, Conditions, LB_EXCLUSION, Limit, Meta,
+    NODEPOOL, Node, Pod, PodPhase, Provider, Shift, Taint, TimeExt, Toleration, Uid, Workload, is_object_name, mins,
+    read_duration, read_time, secs,
 };
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use kube::core::{Selector, SelectorExt};
+use k8s_openapi::apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString};
+use kube::core::Selector;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::{collections::BTreeMap, time::Duration};
 
@@ -74,6 +75,8 @@ struct Metadata {
 struct Reference {
     group: String,
     kind: String,
+    name: String,
+    controller: bool,
 }
 
 impl From<Metadata> for Meta {
@@ -164,7 +167,7 @@ impl<'de> Deserialize<'de> for Claim {
             status.conditions.into_iter().map(|condition| condition.read(metadata.creation_timestamp)).collect();
         conditions.shrink_to_fit();
         // A claim from before Karpenter 1.0 may leave either out.
-        let Reference { group, kind } = spec.node_class_ref;
+        let Reference { group, kind, .. } = spec.node_class_ref;
         Ok(Self {
             is_ec2: ["karpenter.k8s.aws", ""].contains(&&*group) && ["EC2NodeClass", ""].contains(&&*kind),
             nodepool: metadata.labels.remove(NODEPOOL),
@@ -265,6 +268,7 @@ impl<'de> Deserialize<'de> for Attachment {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct PodSpec {
+    node_name: String,
     priority_class_name: String,
     termination_grace_period_seconds: Option<i64>,
     tolerations: Vec<Toleration>,
@@ -291,6 +295,9 @@ impl<'de> Deserialize<'de> for Pod {
             deleted: metadata.deletion_timestamp.or_never(),
             volume_claims: spec.volumes.into_iter().filter_map(volume_claim).collect(),
             do_not_disrupt: metadata.annotations.remove("karpenter.sh/do-not-disrupt"),
+            node: spec.node_name,
+            workload: workload_of(&metadata),
+            finalizers: metadata.finalizers,
             labels: metadata.labels,
             namespace: metadata.namespace,
             name: metadata.name,
@@ -299,37 +306,90 @@ impl<'de> Deserialize<'de> for Pod {
     }
 }
 
+/// A ReplicaSet is named after its Deployment or Rollout and the hash that its pods carry, which saves reading it.
+fn workload_of(pod: &Metadata) -> Option<Workload> {
+    let owner = pod.owner_references.iter().find(|owner| owner.controller)?;
+    let parent = |(label, kind): (&str, &str)| {
+        let name = owner.name.strip_suffix(pod.labels.get(label)?.as_str())?.strip_suffix('-')?;
+        (owner.kind == "ReplicaSet").then(|| Workload { kind: kind.into(), name: name.into() })
+    };
+    let parent =
+        [("pod-template-hash", "Deployment"), ("rollouts-pod-template-hash", "Rollout")].into_iter().find_map(parent);
+    Some(parent.unwrap_or_else(|| Workload { kind: owner.kind.clone(), name: owner.name.clone() }))
+}
+
 #[derive(Deserialize)]
-pub struct BudgetObject(Object<BudgetSpec, BudgetStatus>);
+pub struct BudgetObject(Object<BudgetSpec, WireBudgetStatus>);
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct BudgetSpec {
     selector: Option<LabelSelector>,
+    min_available: Option<IntOrString>,
+    max_unavailable: Option<IntOrString>,
     unhealthy_pod_eviction_policy: String,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct BudgetStatus {
+struct WireBudgetStatus {
     observed_generation: i64,
     disruptions_allowed: i64,
     current_healthy: i64,
     desired_healthy: i64,
+    expected_pods: i64,
+    conditions: Vec<BudgetCondition>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct BudgetCondition {
+    reason: String,
 }
 
 impl BudgetObject {
     /// `None` for one that selects nothing.
-    pub fn applied_to<'a>(self, pods: impl Iterator<Item = &'a Pod>) -> Option<Budget> {
+    pub fn read(self) -> Option<Budget> {
         let Object { metadata, spec, status } = self.0;
-        let selector = Selector::try_from(spec.selector?).ok()?;
+        let limit = match (spec.max_unavailable, spec.min_available) {
+            (Some(IntOrString::Int(most)), _) => Limit::MaxUnavailable(most.to_string()),
+            (Some(IntOrString::String(most)), _) => Limit::MaxUnavailable(most),
+            (None, Some(IntOrString::Int(least))) => Limit::MinAvailable(least.into()),
+            (None, Some(IntOrString::String(least))) => Limit::MinAvailableShare(least),
+            (None, None) => Limit::Unset,
+        };
         Some(Budget {
+            selector: Selector::try_from(spec.selector?).ok()?,
+            limit,
+            always_allows_unready: spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
+            status: BudgetStatus {
+                is_current: status.observed_generation >= metadata.generation,
+                sync_failed: status.conditions.iter().any(|condition| condition.reason == "SyncFailed"),
+                allowed: status.disruptions_allowed,
+                healthy: status.current_healthy,
+                desired: status.desired_healthy,
+                expected: status.expected_pods,
+            },
+            namespace: metadata.namespace,
             name: metadata.name,
-            covers: pods.filter(|pod| selector.matches(&pod.labels)).map(|pod| pod.uid.clone()).collect(),
-            allows_healthy: status.disruptions_allowed > 0 && status.observed_generation >= metadata.generation,
-            allows_unhealthy: spec.unhealthy_pod_eviction_policy == "AlwaysAllow"
-                || status.desired_healthy > 0 && status.current_healthy >= status.desired_healthy,
+            uid: metadata.uid,
         })
+    }
+}
+
+/// Any object, for its name and labels alone.
+#[derive(Deserialize)]
+pub struct Labelled {
+    metadata: Metadata,
+}
+
+impl Labelled {
+    pub fn name(self) -> String {
+        self.metadata.name
+    }
+
+    pub fn label(mut self, key: &str) -> Option<String> {
+        self.metadata.labels.remove(key)
     }
 }
 

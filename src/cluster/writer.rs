@@ -6,8 +6,8 @@
 use super::{Api, Cache, Write, Written};
 use crate::{
     model::{
-        Annotations, Claim, Class, Code, Conditions, Eviction, FINALIZER, Fault, LB_EXCLUSION, Meta, Node, Pod, Reason,
-        Taint, TimeExt, Uid,
+        Annotations, Claim, Class, Code, Conditions, Eviction, FINALIZER, Fault, LB_EXCLUSION, Meta, Node, ObjectRef,
+        Pod, Reason, Taint, TimeExt, Uid,
     },
     policy::KubeEvent,
 };
@@ -39,6 +39,13 @@ pub enum Changed<T> {
     No,
     To(Arc<T>),
     Gone,
+}
+
+#[derive(Clone, Copy)]
+enum Removal {
+    Evict,
+    TryEvict,
+    Delete(Duration),
 }
 
 impl Writer<'_> {
@@ -96,19 +103,51 @@ impl Writer<'_> {
 
     /// Those whose turn has not come `within` that time are postponed.
     pub async fn evict(&self, pods: &[Pod], within: Duration) -> Vec<(Uid, Eviction)> {
-        self.remove_pods(pods, None, within).await
+        self.remove_pods(pods, Removal::Evict, within).await
+    }
+
+    /// Asks what an eviction would be answered, and changes nothing.
+    pub async fn try_evict(&self, pods: &[Pod], within: Duration) -> Vec<(Uid, Eviction)> {
+        self.remove_pods(pods, Removal::TryEvict, within).await
     }
 
     pub async fn delete_pods(&self, pods: &[Pod], grace: Duration, within: Duration) -> Vec<(Uid, Eviction)> {
-        self.remove_pods(pods, Some(grace), within).await
+        self.remove_pods(pods, Removal::Delete(grace), within).await
     }
 
-    pub async fn notify_claim(&self, claim: &Claim, event: &KubeEvent) -> Result<(), Fault> {
-        self.notify("karpenter.sh/v1", "NodeClaim", &claim.meta, event).await
+    /// The Event's name makes a repeat a conflict. Those about claims and Nodes live in the default namespace.
+    pub async fn notify(&self, about: &ObjectRef, event: &KubeEvent) -> Result<(), Fault> {
+        let mut hasher = DefaultHasher::new();
+        (event.reason, &event.message).hash(&mut hasher);
+        let mut object =
+            json!({"apiVersion": about.api_version, "kind": about.kind, "name": about.name, "uid": about.uid});
+        if let Some(namespace) = &about.namespace {
+            object["namespace"] = namespace.as_str().into();
+        }
+        let event = json!({
+            "metadata": {"name": format!("{}.{:016x}", about.uid, hasher.finish())},
+            "involvedObject": object,
+            "type": if event.warning { "Warning" } else { "Normal" },
+            "reason": event.reason,
+            "message": event.message,
+            "source": {"component": env!("CARGO_PKG_NAME")},
+            "firstTimestamp": self.now.whole(),
+            "lastTimestamp": self.now.whole(),
+            "count": 1,
+        });
+        let namespace = about.namespace.as_deref().unwrap_or("default");
+        self.api.write(Write::CreateEvent(namespace), event, None).await.map(drop)
     }
 
-    pub async fn notify_node(&self, node: &Node, event: &KubeEvent) -> Result<(), Fault> {
-        self.notify("v1", "Node", &node.meta, event).await
+    /// Tries them all, and answers the first failure. One that exists already is none.
+    pub async fn notify_all(&self, events: &[(ObjectRef, KubeEvent)]) -> Result<(), Fault> {
+        let mut failure = None;
+        for some in events.chunks(PARALLEL_EVICTIONS) {
+            let results = join_all(some.iter().map(|(about, event)| self.notify(about, event))).await;
+            failure =
+                failure.or(results.into_iter().filter_map(Result::err).find(|fault| fault.code != Code::Conflict));
+        }
+        failure.map_or(Ok(()), Err)
     }
 
     async fn write_claim(&self, write: Write<'_>, body: Value) -> Result<Changed<Claim>, Fault> {
@@ -134,8 +173,8 @@ impl Writer<'_> {
         Ok(Changed::To(node))
     }
 
-    /// Evicts them or, given a grace period, deletes them. One pod's refusal does not stop the others.
-    async fn remove_pods(&self, pods: &[Pod], grace: Option<Duration>, within: Duration) -> Vec<(Uid, Eviction)> {
+    /// One pod's refusal does not stop the others.
+    async fn remove_pods(&self, pods: &[Pod], removal: Removal, within: Duration) -> Vec<(Uid, Eviction)> {
         // Passes start at different pods, so that a few slow ones cannot use up the time of each.
         let first = self.now.as_millisecond().unsigned_abs() as usize % pods.len().max(1);
         let waiting = &Mutex::new(pods[first..].iter().chain(&pods[..first]));
@@ -145,10 +184,14 @@ impl Writer<'_> {
             let _permit = permit;
             let mut answers = vec![];
             while let Some(pod) = next() {
-                let answer = match grace {
+                let answer = match removal {
                     _ if started.elapsed() >= within => Eviction::Postponed,
-                    Some(grace) => self.delete_pod(pod, grace).await,
-                    None => self.evict_pod(pod).await,
+                    Removal::Delete(grace) => self.delete_pod(pod, grace).await,
+                    Removal::Evict => self.evict_pod(Write::Evict(pod), pod).await,
+                    Removal::TryEvict => {
+                        let answer = self.evict_pod(Write::TryEvict(pod), pod).await;
+                        if answer == Eviction::Accepted { Eviction::WouldPass } else { answer }
+                    }
                 };
                 answers.push((pod.uid.clone(), answer));
             }
@@ -163,14 +206,14 @@ impl Writer<'_> {
         join_all(lanes).await.concat()
     }
 
-    async fn evict_pod(&self, pod: &Pod) -> Eviction {
+    async fn evict_pod(&self, write: Write<'_>, pod: &Pod) -> Eviction {
         let eviction = json!({
             "apiVersion": "policy/v1",
             "kind": "Eviction",
             "metadata": {"name": pod.name, "namespace": pod.namespace},
             "deleteOptions": {"preconditions": {"uid": pod.uid}},
         });
-        eviction_of(self.api.write(Write::Evict(pod), eviction, self.send_by).await)
+        eviction_of(self.api.write(write, eviction, self.send_by).await)
     }
 
     async fn delete_pod(&self, pod: &Pod, grace: Duration) -> Eviction {
@@ -181,24 +224,6 @@ impl Writer<'_> {
             return Eviction::Undeletable(why.clone());
         }
         answer
-    }
-
-    /// The Event's name makes a repeat a conflict.
-    async fn notify(&self, api_version: &str, kind: &str, meta: &Meta, event: &KubeEvent) -> Result<(), Fault> {
-        let mut hasher = DefaultHasher::new();
-        (event.reason, &event.message).hash(&mut hasher);
-        let event = json!({
-            "metadata": {"name": format!("{}.{:016x}", meta.uid, hasher.finish())},
-            "involvedObject": {"apiVersion": api_version, "kind": kind, "name": meta.name, "uid": meta.uid},
-            "type": if event.warning { "Warning" } else { "Normal" },
-            "reason": event.reason,
-            "message": event.message,
-            "source": {"component": env!("CARGO_PKG_NAME")},
-            "firstTimestamp": self.now.whole(),
-            "lastTimestamp": self.now.whole(),
-            "count": 1,
-        });
-        self.api.write(Write::CreateEvent, event, None).await.map(drop)
     }
 }
 

@@ -1,17 +1,20 @@
 //! All that belongs to one cluster: its settings, its clients, and what this process has learned about it.
 
-use super::{identity::IdentityCheck, karpenter::KarpenterWatch, zonal_shifts::KnownShifts};
+use super::{identity::IdentityCheck, karpenter::KarpenterWatch, owners::KnownOwners, zonal_shifts::KnownShifts};
 use crate::{
     aws::Ec2,
-    cluster::{Api, Cache},
-    model::{Claim, Fault, ZonalShifts},
-    policy::{Identity, Policy, Survey},
+    cluster::{Api, Cache, Writer},
+    message,
+    model::{Claim, Fault, ObjectRef, Post, ZonalShifts},
+    policy::{Identity, KubeEvent, Policy, Survey},
     queue::Queue,
     runtime::Clock,
     telemetry::Telemetry,
+    webhook::Webhook,
 };
-use std::sync::Arc;
-use tokio::sync::Semaphore;
+use parking_lot::Mutex;
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use tokio::{sync::Semaphore, time::Instant};
 
 /// Each Node may always have one eviction in flight, and all Nodes together this many more.
 const FURTHER_EVICTIONS: usize = 32;
@@ -25,6 +28,12 @@ pub struct Cluster {
     pub ec2: Ec2,
     /// Where the record of each finished termination goes.
     pub outcomes: Option<Arc<dyn Queue>>,
+    /// Where posts wait for the webhook, which is the work queue.
+    pub posts: Option<Arc<dyn Queue>>,
+    pub webhook: Option<Webhook>,
+    /// The ids of the leader's own posts, as the Lease keeps them.
+    pub(super) posted: Mutex<BTreeSet<String>>,
+    pub(super) known_owners: KnownOwners,
     pub identity_check: IdentityCheck,
     pub(super) karpenter: KarpenterWatch,
     pub(super) known_shifts: KnownShifts,
@@ -48,6 +57,10 @@ impl Cluster {
             cache,
             ec2,
             outcomes: None,
+            posts: None,
+            webhook: None,
+            posted: Mutex::default(),
+            known_owners: KnownOwners::default(),
             identity_check: IdentityCheck::default(),
             karpenter: KarpenterWatch::default(),
             known_shifts: KnownShifts::default(),
@@ -61,6 +74,20 @@ impl Cluster {
 
     pub async fn zonal_shifts(&self) -> Result<ZonalShifts, Fault> {
         self.known_shifts.get(&*self.api, self.clock).await
+    }
+
+    pub(super) fn writer(&self, send_by: Option<Instant>) -> Writer<'_> {
+        let now = self.clock.now();
+        Writer { api: &*self.api, cache: &self.cache, further_evictions: &self.further_evictions, now, send_by }
+    }
+
+    pub async fn notify_tenants(&self, events: &[(ObjectRef, KubeEvent)]) -> Result<(), Fault> {
+        self.writer(None).notify_all(events).await
+    }
+
+    pub(super) async fn queue_post(&self, post: &Post) -> Result<(), Fault> {
+        let queue = self.posts.as_ref().ok_or_else(|| Fault::permanent("there is no queue for posts"))?;
+        queue.send(message::encode_post(post, &self.policy.cluster).into(), Duration::ZERO).await
     }
 
     /// A consistent list.

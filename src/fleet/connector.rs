@@ -48,9 +48,7 @@ impl Connector {
     }
 
     pub async fn kube(&self) -> Result<Kube, Usage> {
-        let access = &self.settings.access;
-        let kube = Kube::connect(access.kubeconfig.as_deref(), access.context.as_deref(), self.telemetry.clone()).await;
-        kube.map_err(|error| Usage(error.to_string()))
+        self.settings.access.connect(self.telemetry.clone()).await
     }
 
     pub fn fleet_lease(&self, kube: Arc<Kube>) -> KubeLease {
@@ -66,7 +64,7 @@ impl Connector {
     /// Whether an account was given and matches. A `Usage` is a mismatch; a `Fault` is no answer.
     pub async fn check_account(&self) -> anyhow::Result<bool> {
         let Some(expected) = &self.settings.access.account_id else { return Ok(false) };
-        let actual = aws::caller_account(&self.aws).await?;
+        let actual = aws::caller(&self.aws).await?.account;
         if actual != *expected {
             bail!(Usage(format!("the AWS credentials are for account {actual}, but --account-id is {expected}")));
         }

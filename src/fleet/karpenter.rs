@@ -5,6 +5,7 @@ use crate::{
     model::secs,
     policy::{Karpenter, LeaseWatch, Mode},
 };
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use std::time::Duration;
 use tokio::{sync::Notify, time::sleep};
@@ -15,6 +16,7 @@ const POLL_EVERY: Duration = secs(3);
 #[derive(Default)]
 pub struct KarpenterWatch {
     state: Mutex<Karpenter>,
+    last_renewal: Mutex<Option<Timestamp>>,
     /// Tells the bridge to resync, so that no claim waits out a delay that was meant for Karpenter.
     pub takeover: Notify,
 }
@@ -22,6 +24,11 @@ pub struct KarpenterWatch {
 impl KarpenterWatch {
     pub fn state(&self) -> Karpenter {
         *self.state.lock()
+    }
+
+    /// While it is down, when it last renewed its Lease. That is the same for every replica.
+    pub fn down_since(&self) -> Option<Timestamp> {
+        self.last_renewal.lock().filter(|_| self.state() == Karpenter::Down)
     }
 }
 
@@ -41,6 +48,9 @@ impl Cluster {
                         warn!(%fault, "cannot read Karpenter's Lease, so no time counts toward a takeover");
                     }
                 }
+            }
+            if let Ok(Some(renewal)) = read {
+                *self.karpenter.last_renewal.lock() = Some(renewal.at);
             }
             was_failing = read.is_err();
             sleep(POLL_EVERY).await;

@@ -7,6 +7,7 @@ mod identity;
 mod karpenter;
 mod leader;
 mod observer_queue;
+mod owners;
 mod pass;
 mod replica;
 mod stop;

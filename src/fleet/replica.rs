@@ -11,6 +11,7 @@ use crate::{
     queue::{Memory, Queue},
     runtime::{Clock, Outage},
     telemetry::Dependency,
+    webhook::Webhook,
 };
 use anyhow::Context;
 use std::{future::pending, pin::pin, sync::Arc, time::Duration};
@@ -84,6 +85,10 @@ impl Replica {
         let mut queues = open_queues(connector).await?;
         let mut cluster = Cluster::new(policy, Clock::System, telemetry.clone(), kube.clone(), cache, connector.ec2());
         cluster.outcomes = queues.outcomes.take();
+        cluster.posts = Some(queues.work.clone());
+        if cluster.policy.mode != Mode::Observe {
+            cluster.webhook = settings.escalation.webhook.clone().map(Webhook::new);
+        }
         let cluster = Arc::new(cluster);
         self.spawn_workers(connector, &cluster, &kube, queues)?;
         self.spawn_services(connector, &cluster, kube);

@@ -2,7 +2,8 @@
 
 mod aws;
 
-use crate::model::{ClusterName, Hint, Reason, Task, TimeExt, printable};
+use crate::model::{ClusterName, Hint, Post, Reason, Task, TimeExt, listed, printable};
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -10,7 +11,7 @@ use serde_json::{Value, json};
 pub const MAX_BYTES: usize = 256 * 1024;
 const MAX_DEPTH: usize = 32;
 const SOURCE: &str = "nodeclaim-reaper";
-/// Format 2 is format 1 with further reasons and kinds of task.
+/// Format 2 is format 1 with further reasons, and posts.
 const NEWEST_FORMAT: u64 = 2;
 const LONGEST_NAME: usize = 253;
 
@@ -19,6 +20,8 @@ pub enum Body {
     Task(Box<Task>),
     /// An event from AWS, with one hint for each instance that it names.
     News(Vec<Hint>),
+    /// For the webhook.
+    Post(Box<Post>),
     Lifecycle,
     /// Well-formed, and of a kind that we do not act on.
     Other,
@@ -33,6 +36,7 @@ impl Body {
         match self {
             Self::Task(task) => (&task.hint).into(),
             Self::News(hints) => hints.first().map_or("other", Into::into),
+            Self::Post(_) => "post",
             Self::Lifecycle => "lifecycle",
             Self::Other => "other",
             Self::Newer(_) => "newer",
@@ -44,18 +48,26 @@ impl Body {
 
 /// A release that reads only format 1 would dead-letter a reason that it does not know, but puts a newer format back.
 fn format_of(task: &Task) -> u64 {
-    if task.reasons().any(|reason| reason == Reason::ZonalShift) { 2 } else { 1 }
+    if task.reasons().any(|reason| matches!(reason, Reason::ZonalShift | Reason::Finalizer)) { 2 } else { 1 }
 }
 
 pub fn encode(task: &Task, cluster: &ClusterName) -> Vec<u8> {
+    envelope(task.since, json!({"formatVersion": format_of(task), "cluster": cluster, "task": task}))
+}
+
+pub fn encode_post(post: &Post, cluster: &ClusterName) -> Vec<u8> {
+    envelope(post.time, json!({"formatVersion": 2, "cluster": cluster, "post": post}))
+}
+
+fn envelope(time: Timestamp, detail: Value) -> Vec<u8> {
     let envelope = json!({
         "version": "0",
         "id": format!("{:032x}", fastrand::u128(..)),
         "source": SOURCE,
         "detail-type": "Termination Task",
-        "time": task.since.whole(),
+        "time": time.whole(),
         "resources": [],
-        "detail": {"formatVersion": format_of(task), "cluster": cluster, "task": task},
+        "detail": detail,
     });
     envelope.to_string().into_bytes()
 }
@@ -113,8 +125,18 @@ fn read_task(detail: &Value, cluster: &ClusterName) -> Result<Body, String> {
         Some(other) if other != cluster.as_str() => Ok(Body::Foreign(printable(other))),
         _ if version > NEWEST_FORMAT => Ok(Body::Newer(version)),
         None => Err("detail.cluster is missing".into()),
+        Some(_) if version == NEWEST_FORMAT && detail["post"].is_object() => {
+            Ok(match Post::deserialize(&detail["post"]) {
+                Ok(post) => Body::Post(Box::new(post.bounded())),
+                Err(_) => Body::Newer(version),
+            })
+        }
         Some(_) => match Task::deserialize(&detail["task"]) {
-            Ok(task) => Ok(Body::Task(Box::new(Task { hint: bounded(task.hint)?, ..task }))),
+            Ok(mut task) => {
+                task.memory.node = task.memory.node.as_deref().map(printable);
+                task.memory.forced_pods = listed(task.memory.forced_pods);
+                Ok(Body::Task(Box::new(Task { hint: bounded(task.hint)?, ..task })))
+            }
             // A later release may add to format 2.
             Err(_) if version == NEWEST_FORMAT => Ok(Body::Newer(version)),
             Err(error) => Err(format!("detail.task: {error}")),

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
     Debug,
     PartialEq,
     Eq,
+    PartialOrd,
+    Ord,
     Serialize,
     Deserialize,
     strum::Display,
@@ -16,6 +18,7 @@ use serde::{Deserialize, Serialize};
     strum::IntoStaticStr,
     strum::VariantNames,
 )]
+#[strum(ascii_case_insensitive)]
 pub enum Reason {
     PodDisruptionBudget,
     DoNotDisrupt,
@@ -31,6 +34,7 @@ pub enum Reason {
     SlowShutdown,
     Stalled,
     ZonalShift,
+    Finalizer,
 }
 
 impl Reason {

@@ -34,12 +34,21 @@ impl Claim {
         self.meta.time(Annotation::Deadline).or_else(|| self.grace_deadline())
     }
 
-    /// The annotation that makes `wanted` the deadline, unless the claim has an earlier one.
-    pub fn shorten_deadline(&self, wanted: Timestamp, now: Timestamp) -> Annotations {
-        let if_deleted_now = self.grace_period.map(|period| now.plus(period));
-        match self.deadline().or(if_deleted_now) {
+    /// The deadline that it has, or would get from being deleted now.
+    pub fn deadline_if_deleted(&self, now: Timestamp) -> Option<Timestamp> {
+        self.deadline().or(self.grace_period.map(|period| now.plus(period)))
+    }
+
+    /// The annotations that make `wanted` the deadline and say who set it, unless the claim has an earlier one.
+    pub fn shorten_deadline(&self, wanted: Timestamp, by: &str, now: Timestamp) -> Annotations {
+        match self.deadline_if_deleted(now) {
             Some(current) if current <= wanted.whole() => vec![],
-            Some(_) | None => vec![Annotation::Deadline.at(wanted)],
+            Some(_) | None => {
+                vec![
+                    Annotation::Deadline.at(wanted),
+                    (Annotation::DeadlineSetBy, Some(format!("{} {by}", wanted.whole()))),
+                ]
+            }
         }
     }
 

@@ -1,16 +1,7 @@
-//! What decides whether a pod may be evicted, and what the API server answers.
+//! What came of asking a pod to leave.
 
-use super::{Fault, Uid};
+use super::Fault;
 use std::time::Duration;
-
-/// A PodDisruptionBudget, with the pods of one Node that it covers.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Budget {
-    pub name: String,
-    pub covers: Vec<Uid>,
-    pub allows_healthy: bool,
-    pub allows_unhealthy: bool,
-}
 
 /// The API server's answer to an eviction or a pod deletion.
 #[derive(Clone, Debug, PartialEq)]
@@ -26,4 +17,8 @@ pub enum Eviction {
     /// Not asked in this pass, because the pods before it took too long.
     Postponed,
     Failed(Fault),
+    /// A dry run was accepted, so the pod is still there.
+    WouldPass,
+    /// In `observe`: nothing was sent.
+    Pretended,
 }

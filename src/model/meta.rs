@@ -2,6 +2,7 @@
 
 use super::{TimeExt, Uid, read_time};
 use jiff::Timestamp;
+use serde::{Serialize, de::DeserializeOwned};
 use std::collections::BTreeMap;
 
 pub const FINALIZER: &str = "karpenter.sh/termination";
@@ -26,6 +27,22 @@ pub enum Annotation {
     TakenOverAt,
     #[strum(serialize = "nodeclaim-reaper/cordoned-at")]
     CordonedAt,
+    #[strum(serialize = "nodeclaim-reaper/deadline-set-by")]
+    DeadlineSetBy,
+    #[strum(serialize = "nodeclaim-reaper/held-pods")]
+    HeldPods,
+    #[strum(serialize = "nodeclaim-reaper/forced-pods")]
+    ForcedPods,
+    #[strum(serialize = "nodeclaim-reaper/told")]
+    Told,
+    #[strum(serialize = "nodeclaim-reaper/unposted")]
+    Unposted,
+    #[strum(serialize = "nodeclaim-reaper/force-warning")]
+    ForceWarning,
+    #[strum(serialize = "nodeclaim-reaper/force-turn")]
+    ForceTurn,
+    #[strum(serialize = "nodeclaim-reaper/forced-at")]
+    ForcedAt,
 }
 
 /// Changes to annotations. `None` removes one.
@@ -34,6 +51,10 @@ pub type Annotations = Vec<(Annotation, Option<String>)>;
 impl Annotation {
     pub fn at(self, time: Timestamp) -> (Annotation, Option<String>) {
         (self, Some(time.whole().to_string()))
+    }
+
+    pub fn json(self, value: &impl Serialize) -> (Annotation, Option<String>) {
+        (self, serde_json::to_string(value).ok())
     }
 }
 
@@ -61,6 +82,11 @@ impl Meta {
 
     pub fn time(&self, key: Annotation) -> Option<Timestamp> {
         read_time(self.annotation(key)?)
+    }
+
+    /// One that does not parse says nothing.
+    pub fn json<T: DeserializeOwned>(&self, key: Annotation) -> Option<T> {
+        serde_json::from_str(self.annotation(key)?).ok()
     }
 
     pub fn annotate(&mut self, changes: &Annotations) {

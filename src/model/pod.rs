@@ -24,7 +24,11 @@ pub struct Pod {
     pub namespace: String,
     pub name: String,
     pub uid: Uid,
+    pub node: String,
+    /// `None` for a bare pod.
+    pub workload: Option<Workload>,
     pub labels: BTreeMap<String, String>,
+    pub finalizers: Vec<String>,
     pub phase: PodPhase,
     pub ready: bool,
     pub mirror: bool,
@@ -37,6 +41,19 @@ pub struct Pod {
     /// The end of its grace period, once it is being deleted.
     pub deleted: Option<Timestamp>,
     pub volume_claims: Vec<String>,
+}
+
+/// What a pod's owners would call the thing that makes it: the Deployment, and not its ReplicaSet.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Workload {
+    pub kind: String,
+    pub name: String,
+}
+
+impl fmt::Display for Workload {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}/{}", self.kind, self.name)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -64,6 +81,10 @@ impl Pod {
         matches!(self.phase, PodPhase::Succeeded | PodPhase::Failed)
     }
 
+    pub fn is_of(&self, kind: &str) -> bool {
+        self.workload.as_ref().is_some_and(|workload| workload.kind == kind)
+    }
+
     pub fn stuck_at(&self) -> Option<Timestamp> {
         self.deleted.map(|deleted| deleted.plus(STUCK_AFTER))
     }
@@ -78,6 +99,10 @@ impl Pod {
     /// Lower tiers leave first, so that applications keep their DNS, network and log shipping.
     pub fn tier(&self) -> (bool, bool) {
         (self.critical, self.daemon)
+    }
+
+    pub fn is_do_not_disrupt(&self, now: Timestamp) -> bool {
+        self.protected_until().is_some_and(|until| now < until)
     }
 
     /// Until when `karpenter.sh/do-not-disrupt` protects it.

@@ -1,7 +1,8 @@
 //! The record of one termination. Its JSON is a stored format, described in docs/records.md.
 
 use super::{
-    Annotation, Claim, ClusterName, ConditionStatus, ConditionType, Instance, InstanceId, Reason, Uid, printable,
+    Annotation, Claim, ClusterName, ConditionStatus, ConditionType, Instance, InstanceId, Reason, Uid, listed,
+    printable,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -57,6 +58,14 @@ pub struct Record {
     pub blocked_by: Vec<Reason>,
     pub finished_by: Finisher,
     pub ending: Ending,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deadline_set_by: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub forced_pods: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -73,7 +82,7 @@ pub struct Times {
 
 impl Record {
     /// All that the claim itself can tell.
-    pub fn of_claim(claim: &Claim, cluster: &ClusterName) -> Self {
+    pub fn of_claim(claim: &Claim, cluster: &ClusterName, now: Timestamp) -> Self {
         let conditions = &claim.conditions;
         let disruption =
             conditions.get(ConditionType::DisruptionReason).and_then(|condition| condition.reason.as_deref());
@@ -104,6 +113,10 @@ impl Record {
                 None => Finisher::Unknown,
             },
             ending: Ending::Unconfirmed,
+            node: claim.node_name.clone(),
+            deadline: claim.deadline(),
+            deadline_set_by: claim.deadline_set_by(),
+            forced_pods: claim.forced_pods_by(terminating.unwrap_or(now)),
         }
     }
 
@@ -115,6 +128,9 @@ impl Record {
             node_pool: self.node_pool.as_deref().map(printable),
             cause: printable(&self.cause),
             blocked_by: Reason::distinct(self.blocked_by),
+            node: self.node.as_deref().map(printable),
+            deadline_set_by: self.deadline_set_by.as_deref().map(printable),
+            forced_pods: listed(self.forced_pods),
             ..self
         }
     }
@@ -133,6 +149,10 @@ impl Record {
             blocked_by: vec![],
             finished_by: Finisher::Reaper,
             ending: Ending::Unconfirmed,
+            node: None,
+            deadline: None,
+            deadline_set_by: None,
+            forced_pods: vec![],
         }
     }
 }

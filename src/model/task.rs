@@ -104,6 +104,21 @@ pub struct Memory {
     pub failing_since: Option<Timestamp>,
     pub outlived_claim: bool,
     pub blocked: Option<Reason>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pods: Option<PodCount>,
+    /// Those that a deadline overrode, where there is no claim to keep them on.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub forced_pods: Vec<String>,
+    /// The name of the Node, which an orphan's record needs after it has gone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+}
+
+/// How many pods the Node had, and since when. While that stays the same, the drain stands still.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PodCount {
+    pub count: usize,
+    pub since: Timestamp,
 }
 
 impl Task {

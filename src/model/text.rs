@@ -1,6 +1,6 @@
 //! Keeps text from outside inert in logs, terminals and patches.
 
-const MAX_CHARS: usize = 600;
+pub const MAX_CHARS: usize = 600;
 
 /// One line of bounded length, with control and invisible characters written as escapes.
 pub fn printable(text: &str) -> String {
@@ -13,6 +13,14 @@ pub fn printable(text: &str) -> String {
         }
     }
     line
+}
+
+/// Cut to `most` characters, with an ellipsis as the last.
+pub fn shortened(text: &str, most: usize) -> String {
+    if text.chars().count() <= most {
+        return text.into();
+    }
+    text.chars().take(most.saturating_sub(1)).chain(['…']).collect()
 }
 
 /// An error and its causes as one line.

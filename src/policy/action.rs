@@ -1,6 +1,6 @@
 //! Every change that a plan can ask for.
 
-use crate::model::{Annotations, Block, Conditions, Pod, Reason, Record};
+use crate::model::{Annotations, Block, Conditions, ObjectRef, Pod, Post, Reason, Record};
 use std::time::Duration;
 
 /// The names are the values of a metric's label.
@@ -27,6 +27,16 @@ pub enum Action {
     Notify(KubeEvent),
     /// Count and log a takeover. The annotation that goes with it is what makes it one.
     TakeOver,
+    /// Ask by a dry run whether these pods could be evicted.
+    TryEvict(Vec<Pod>),
+    /// Events in the tenants' own namespaces.
+    NotifyTenants(Vec<(ObjectRef, KubeEvent)>),
+    /// The same, where nothing may be forced until every one exists.
+    WarnTenants(Vec<(ObjectRef, KubeEvent)>),
+    /// Write the deadline that overrides budgets and do-not-disrupt.
+    Force(Annotations),
+    /// Queue a post for the webhook.
+    Post(Box<Post>),
 }
 
 /// What came of earlier calls to terminate the instance. Those in trouble must not use up the others' tokens.
@@ -53,7 +63,8 @@ impl Attempt {
                 | Reason::EvictionRefused
                 | Reason::SlowShutdown
                 | Reason::Stalled
-                | Reason::ZonalShift,
+                | Reason::ZonalShift
+                | Reason::Finalizer,
             )
             | None => Self::First,
         }
@@ -68,13 +79,19 @@ pub struct KubeEvent {
     pub message: String,
 }
 
+impl KubeEvent {
+    pub fn warning(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { warning: true, reason, message: message.into() }
+    }
+}
+
 impl Action {
     pub(super) fn notify(reason: &'static str, message: impl Into<String>) -> Self {
         Self::Notify(KubeEvent { warning: false, reason, message: message.into() })
     }
 
     pub(super) fn warn(reason: &'static str, message: impl Into<String>) -> Self {
-        Self::Notify(KubeEvent { warning: true, reason, message: message.into() })
+        Self::Notify(KubeEvent::warning(reason, message))
     }
 
     pub(super) fn warn_of(block: &Block) -> Self {

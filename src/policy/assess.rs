@@ -6,7 +6,7 @@ use super::{
     phase::{Blocker, Phase},
     steps::{
         Unfinished, cordon, detach, drain,
-        inspect::{self, Inspection, inspect},
+        inspect::{self, Inspection, inspect, other_finalizers},
         terminate,
     },
 };
@@ -37,11 +37,19 @@ pub struct Assessment<'a> {
 }
 
 pub fn assess(cx: Context<'_>) -> Result<Assessment<'_>, Need> {
+    let is_kept_by_others =
+        cx.facts.claim().is_some_and(|claim| !claim.meta.has_finalizer() && !claim.meta.finalizers.is_empty());
+    let nodes_are_released = cx.facts.nodes().all(|node| node.meta.deleted.is_some() && !node.meta.has_finalizer());
     let (phase, blockers) = match inspect(cx)? {
-        Inspection::Gone(ending) => (Phase::Gone(ending), vec![]),
-        Inspection::Launching { until } => (Phase::Launching { until }, vec![]),
-        Inspection::Unconfirmed(blocker) => (Phase::Unconfirmed, vec![blocker]),
         Inspection::Ours(instance) => return first_unfinished(cx, instance, STEPS),
+        Inspection::Gone(ending) if !is_kept_by_others || !nodes_are_released => {
+            (Phase::Gone(ending), other_finalizers(cx.facts))
+        }
+        Inspection::Launching { until } if !is_kept_by_others => (Phase::Launching { until }, vec![]),
+        Inspection::Unconfirmed(blocker) if !is_kept_by_others => (Phase::Unconfirmed, vec![blocker]),
+        Inspection::Gone(_) | Inspection::Launching { .. } | Inspection::Unconfirmed(_) => {
+            (Phase::Released, other_finalizers(cx.facts))
+        }
     };
     Ok(Assessment { phase, blockers, later_steps: None })
 }

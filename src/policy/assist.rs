@@ -9,14 +9,19 @@ use super::{
     pause::{PATIENCE, Pause},
     phase::Step,
     plan::{Plan, Planned},
-    release,
+    posts, release,
     retry::Pace,
-    steps::inspect::{Inspection, inspect},
+    steps::{
+        inspect::{Inspection, inspect},
+        pods,
+    },
 };
-use crate::model::{Annotation, Block, Claim, Fault, TimeExt, mins};
+use crate::model::{Annotation, Block, Claim, Fault, PostType, TimeExt, mins, secs};
+use jiff::Timestamp;
 use std::time::Duration;
 
 const LASTING_FAILURE: Duration = mins(1);
+const STANDS_STILL: Duration = secs(15);
 
 pub fn plan(cx: Context, claim: &Claim) -> Planned {
     if let Some(fault) = &cx.facts.answers.failure {
@@ -30,42 +35,52 @@ pub fn plan(cx: Context, claim: &Claim) -> Planned {
             return Ok(head_start);
         }
     }
-    match explain(cx, claim, PATIENCE)? {
-        Explanation::Gone(ending) => match give_release_grace(cx) {
-            Some(grace) => Ok(grace),
-            None => release::claim(cx, claim, ending),
-        },
-        Explanation::Released => Ok(Plan::ignore(release::ALREADY_RELEASED)),
-        Explanation::Held(pause) => Ok(report(cx, claim, pause)),
+    let (pause, takeover) = match explain(cx, claim, PATIENCE)? {
+        Explanation::Gone(ending) => {
+            return give_release_grace(cx).map_or_else(|| release::claim(cx, claim, ending), Ok);
+        }
+        Explanation::Released => return Ok(Plan::ignore(release::ALREADY_RELEASED)),
+        Explanation::Held(pause) => (pause, Timestamp::MAX),
         Explanation::Free(pause) => {
             let takeover = pause.since.plus(ABANDONED_AFTER);
-            if cx.now >= takeover {
-                return Ok(take_over(cx, pause.step));
-            }
-            let wake = pause.wake.map_or(takeover, |wake| wake.min(takeover));
-            Ok(report(cx, claim, Pause { wake: Some(wake), ..pause }))
+            (pause.waking_by(takeover), takeover)
         }
+    };
+    let unexplained = if pause.step == Step::Drain { pods::unexplained(cx)? } else { vec![] };
+    if !unexplained.is_empty() {
+        // Only the API server knows what admission would say. A healthy drain never stands still this long.
+        let ask_at = cx.pods_unchanged_since().plus(STANDS_STILL);
+        let is_in_trouble = pause.block.is_some() || claim.conditions.block().is_some() || pause.is_overdue(cx.now);
+        if !is_in_trouble && cx.now < ask_at {
+            return Ok(report(cx, claim, pause.waking_by(ask_at)));
+        }
+        return Ok(Plan::act(Step::Drain, vec![Action::TryEvict(unexplained.into_iter().cloned().collect())]));
     }
+    if cx.now >= takeover {
+        return Ok(take_over(cx, claim, pause.step));
+    }
+    Ok(report(cx, claim, pause))
 }
 
 /// Pauses, with the block on the claim. The other conditions are Karpenter's to write.
 fn report(cx: Context, claim: &Claim, pause: Pause) -> Plan {
-    let (pause, change) = block_change::compare(cx, claim, pause.paced(Pace::Slow));
-    let Some(change) = change else { return Plan::pause(pause) };
-    let is_held = |block: &Option<Block>| block.as_ref().is_some_and(|block| holds_any_driver(block.reason));
-    let mut annotations = vec![];
     // Without this, a claim that was blocked for an hour would look abandoned the moment it is freed.
-    if is_held(&change.old) && !is_held(&change.new) {
-        annotations.push(Annotation::UnblockedAt.at(cx.now));
-    }
-    Plan::pause_after(change.actions(cx, claim, claim.conditions.clone(), annotations), pause)
+    let note_if_freed = |new: Option<&Block>| {
+        let was_held = claim.conditions.block_reason().is_some_and(holds_any_driver);
+        let is_held = new.is_some_and(|block| holds_any_driver(block.reason));
+        if was_held && !is_held { vec![Annotation::UnblockedAt.at(cx.now)] } else { vec![] }
+    };
+    let shown = block_change::show(cx, claim, pause.paced(Pace::Slow), claim.conditions.clone(), note_if_freed);
+    Plan::pause_after(shown.actions, shown.pause)
 }
 
 /// With the annotation on the claim, the next plan is `own`'s.
-fn take_over(cx: Context, step: Step) -> Plan {
+fn take_over(cx: Context, claim: &Claim, step: Step) -> Plan {
     let message = "Karpenter has not moved this unblocked claim for 10 minutes, so nodeclaim-reaper drives it";
-    let mark = Action::Annotate(vec![Annotation::TakenOverAt.at(cx.now)]);
-    Plan::act(step, vec![mark, Action::TakeOver, Action::warn("TakenOver", message)])
+    let post = posts::about(cx, claim, PostType::Takeover, 0, &[]);
+    let mut actions = posts::with(cx, Action::Annotate, vec![Annotation::TakenOverAt.at(cx.now)], post);
+    actions.extend([Action::TakeOver, Action::warn("TakenOver", message)]);
+    Plan::act(step, actions)
 }
 
 /// Our own trouble does not block Karpenter, so it goes on the claim only if it lasts and nothing moves, or if it is

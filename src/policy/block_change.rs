@@ -1,15 +1,43 @@
 //! Keeps a claim's `TerminationBlocked` condition in step with its pause, writing only what is news.
 
-use super::{action::Action, context::Context, pause::Pause};
+use super::{action::Action, context::Context, pause::Pause, trace};
 use crate::model::{Annotation, Annotations, Block, Claim, Conditions, Reason};
 
-pub struct BlockChange {
-    pub old: Option<Block>,
-    pub new: Option<Block>,
+struct BlockChange {
+    new: Option<Block>,
+}
+
+/// The pause with its final block, and the writes that make the claim show it.
+pub struct Shown {
+    pub pause: Pause,
+    /// Whether `actions` hold a new status.
+    pub is_news: bool,
+    pub actions: Vec<Action>,
+}
+
+/// `conditions` go out with a block that has changed, and so do the annotations that `if_changed` gives for that block.
+pub fn show(
+    cx: Context,
+    claim: &Claim,
+    pause: Pause,
+    conditions: Conditions,
+    if_changed: impl FnOnce(Option<&Block>) -> Annotations,
+) -> Shown {
+    let (pause, change) = compare(cx, claim, pause);
+    let mut annotations = trace::held_pods(cx, claim, &pause);
+    let actions = match &change {
+        Some(change) => {
+            annotations.extend(if_changed(change.new.as_ref()));
+            change.actions(cx, claim, conditions, annotations)
+        }
+        None if annotations.is_empty() => vec![],
+        None => vec![Action::Annotate(annotations)],
+    };
+    Shown { pause, is_news: change.is_some(), actions }
 }
 
 /// Gives the pause its final block, and says how the claim must change to show it, if at all.
-pub fn compare(cx: Context, claim: &Claim, pause: Pause) -> (Pause, Option<BlockChange>) {
+fn compare(cx: Context, claim: &Claim, pause: Pause) -> (Pause, Option<BlockChange>) {
     let old = claim.conditions.block().map(|(block, _)| block);
     // A call that failed says nothing about the recorded block, so that stays.
     let kept = old.clone().filter(|_| pause.is_passing_error());
@@ -18,13 +46,13 @@ pub fn compare(cx: Context, claim: &Claim, pause: Pause) -> (Pause, Option<Block
     }
     let mut pause = pause.or_stalled(cx);
     pause.block = pause.block.or(kept);
-    let change = (pause.block != old).then(|| BlockChange { old, new: pause.block.clone() });
+    let change = (pause.block != old).then(|| BlockChange { new: pause.block.clone() });
     (pause, change)
 }
 
 impl BlockChange {
     /// The block goes out in one patch with `conditions`, and its history in one with `further`.
-    pub fn actions(&self, cx: Context, claim: &Claim, mut conditions: Conditions, further: Annotations) -> Vec<Action> {
+    fn actions(&self, cx: Context, claim: &Claim, mut conditions: Conditions, further: Annotations) -> Vec<Action> {
         let mut actions = vec![];
         let annotations: Annotations = self.history(claim).into_iter().chain(further).collect();
         if !annotations.is_empty() {

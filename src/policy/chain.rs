@@ -4,7 +4,7 @@
 //! however long it is blocked, and has one again soon after every message is lost.
 
 use super::{config::Policy, facts::Facts, outcome::Outcome, pause::Wait, phase::Step};
-use crate::model::{Claim, Hint, InstanceState, Record, Task, TimeExt, mins, secs};
+use crate::model::{Claim, Hint, InstanceState, PodCount, Post, Record, Task, TimeExt, listed, mins, secs};
 use jiff::Timestamp;
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use std::time::Duration;
 const SHORTEST_SWEEP_CHAIN: Duration = secs(20);
 /// How much longer an orphan is followed once we have terminated it.
 const AWAIT_SHUTDOWN: Duration = mins(60);
+const POST_WITHIN: Duration = mins(6 * 60);
 
 /// How long a message is of use where no resync would replace it.
 fn shelf_life(hint: &Hint) -> Duration {
@@ -34,7 +35,7 @@ impl Task {
 
     /// It leaves time for the instance to become old enough to be ended.
     pub fn of_vanished_claim(claim: &Claim, policy: &Policy, now: Timestamp) -> Self {
-        let hint = Hint::Follow { record: Box::new(Record::of_claim(claim, &policy.cluster)) };
+        let hint = Hint::Follow { record: Box::new(Record::of_claim(claim, &policy.cluster, now)) };
         let expires = now.plus(shelf_life(&hint)).plus(policy.orphan_min_age);
         Self::until(hint, now, expires)
     }
@@ -54,9 +55,15 @@ impl Task {
         self.memory.gone_since = self.memory.gone_since.map(not_ahead);
         self.memory.terminated_at = self.memory.terminated_at.map(not_ahead);
         self.memory.failing_since = self.memory.failing_since.map(not_ahead);
+        self.memory.pods = self.memory.pods.map(|seen| PodCount { since: not_ahead(seen.since), ..seen });
         self.expires = self.expires.min(self.since.plus(shelf_life(&self.hint)).plus(longest_chain));
         self
     }
+}
+
+/// Whether a post that the webhook has not taken is still worth another try.
+pub fn is_worth_posting(post: &Post, now: Timestamp) -> bool {
+    now.duration_since(post.time).unsigned_abs() < POST_WITHIN
 }
 
 /// The most that the settings add to a chain's life.
@@ -92,6 +99,13 @@ pub fn successor(facts: &Facts, step: Step, outcome: &Outcome, delay: Duration, 
     memory.failing_since = facts.has_failed().then(|| memory.failing_since.unwrap_or(now));
     if facts.claim().is_none() && facts.instance().is_some_and(|instance| instance.state != InstanceState::Terminated) {
         memory.outlived_claim = true;
+    }
+    if let Some(count) = facts.observed.pods.as_ref().map(Vec::len) {
+        memory.pods = memory.pods.filter(|seen| seen.count == count).or(Some(PodCount { count, since: now }));
+    }
+    if facts.claim().is_none() {
+        memory.node = facts.observed.node.as_ref().map(|node| node.meta.name.clone()).or(memory.node.take());
+        memory.forced_pods = listed(memory.forced_pods.iter().chain(&facts.answers.forced_pods).cloned());
     }
     if step == Step::Release {
         memory.gone_since = Some(memory.gone_since.map_or(now, |since| since.min(now)));

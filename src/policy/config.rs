@@ -28,6 +28,84 @@ pub struct Policy {
     pub delete_stopped: bool,
     pub deregistration_delay: Duration,
     pub interruptions: Interruptions,
+    pub force: Force,
+    /// The label that names a pod's owner, on the pod or else on its namespace.
+    pub owner_label: Option<String>,
+    /// How long a block lasts before its owners are told.
+    pub notify_after: Duration,
+    pub has_webhook: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Force {
+    pub cluster: ForceRule,
+    pub nodepools: BTreeMap<String, ForceOverride>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ForceRule {
+    pub after: ForceAfter,
+    pub warn_before: Duration,
+    pub grace: Duration,
+    pub limit: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum ForceAfter {
+    Off,
+    Terminating(Duration),
+}
+
+/// A NodePool's table of the file. What it leaves out is as for the cluster.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ForceOverride {
+    pub force_after: Option<ForceAfter>,
+    #[serde(deserialize_with = "duration")]
+    pub warn_before: Option<Duration>,
+    #[serde(deserialize_with = "duration")]
+    pub force_grace: Option<Duration>,
+    pub force_limit: Option<NonZeroUsize>,
+}
+
+impl TryFrom<String> for ForceAfter {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        if text.trim().eq_ignore_ascii_case("off") {
+            Ok(Self::Off)
+        } else {
+            parse_duration(&text).map(Self::Terminating)
+        }
+    }
+}
+
+impl Force {
+    pub fn is_ever_on(&self) -> bool {
+        let mut settings = self.nodepools.values().filter_map(|pool| pool.force_after).chain([self.cluster.after]);
+        settings.any(|after| after != ForceAfter::Off)
+    }
+
+    pub(super) fn rule(&self, claim: &Claim) -> ForceRule {
+        let Some(pool) = self.pool_of(claim) else { return self.cluster };
+        ForceRule {
+            after: pool.force_after.unwrap_or(self.cluster.after),
+            warn_before: pool.warn_before.unwrap_or(self.cluster.warn_before),
+            grace: pool.force_grace.unwrap_or(self.cluster.grace),
+            limit: pool.force_limit.map_or(self.cluster.limit, usize::from),
+        }
+    }
+
+    /// A NodePool with a limit of its own is counted apart; all others share the cluster's.
+    pub(super) fn group<'a>(&self, claim: &'a Claim) -> Option<&'a str> {
+        let has_own_limit = self.pool_of(claim)?.force_limit.is_some();
+        claim.nodepool.as_deref().filter(|_| has_own_limit)
+    }
+
+    fn pool_of(&self, claim: &Claim) -> Option<&ForceOverride> {
+        self.nodepools.get(claim.nodepool.as_deref()?)
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -43,7 +121,7 @@ pub struct Rules {
     pub spot: Option<OnWarning>,
     pub capacity_reservation: Option<OnWarning>,
     pub maintenance: Option<OnMaintenance>,
-    #[serde(default, deserialize_with = "lead_time")]
+    #[serde(default, deserialize_with = "duration")]
     pub maintenance_lead: Option<Duration>,
     pub rebalance: Option<OnRebalance>,
     pub rebalance_limit: Option<NonZeroUsize>,
@@ -73,7 +151,7 @@ pub enum OnRebalance {
     Delete,
 }
 
-fn lead_time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
     parse_duration(&String::deserialize(deserializer)?).map(Some).map_err(D::Error::custom)
 }
 

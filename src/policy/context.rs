@@ -43,6 +43,24 @@ impl<'a> Context<'a> {
         self.facts.observed.budgets.as_deref().ok_or(Need::Budgets)
     }
 
+    /// Asks for the owners of these pods, if a label is to name them and they lack it.
+    pub fn require_owners(self, mut pods: impl Iterator<Item = &'a Pod>) -> Result<(), Need> {
+        let Some(label) = &self.policy.owner_label else { return Ok(()) };
+        let is_known = self.facts.observed.owners.is_some() || pods.all(|pod| pod.labels.contains_key(label));
+        if is_known { Ok(()) } else { Err(Need::Owners) }
+    }
+
+    pub fn owner_of(self, pod: &'a Pod) -> Option<&'a str> {
+        let own = pod.labels.get(self.policy.owner_label.as_ref()?);
+        own.or_else(|| self.facts.observed.owners.as_ref()?.get(&pod.namespace)).map(String::as_str)
+    }
+
+    /// Since when this chain has seen as many pods on the Node as there are now.
+    pub fn pods_unchanged_since(self) -> Timestamp {
+        let count = self.facts.observed.pods.as_ref().map(Vec::len);
+        self.facts.task.memory.pods.filter(|seen| Some(seen.count) == count).map_or(self.now, |seen| seen.since)
+    }
+
     pub fn identity(self) -> Result<&'a Identity, Need> {
         self.facts.observed.identity.as_ref().ok_or(Need::Identity)
     }

@@ -5,11 +5,13 @@ use super::{
     config::Policy,
     context::Context,
     driver::Driver,
+    escalate::escalate,
     facts::{Facts, Need},
     interruptions, orphan,
     outcome::Decision,
     own,
     plan::{Plan, Planned},
+    posts,
 };
 use crate::model::{Claim, ConditionType, Hint, InstanceState};
 use jiff::Timestamp;
@@ -41,10 +43,14 @@ fn while_terminating(cx: Context, claim: &Claim) -> Planned {
 }
 
 fn move_on(cx: Context, claim: &Claim) -> Planned {
-    match Driver::of_claim(cx, claim) {
-        Driver::Reaper => own::plan(cx, claim),
-        Driver::Karpenter => assist::plan(cx, claim),
+    if let Some(plan) = posts::tidy(cx, claim) {
+        return Ok(plan);
     }
+    let plan = match Driver::of_claim(cx, claim) {
+        Driver::Reaper => own::plan(cx, claim)?,
+        Driver::Karpenter => assist::plan(cx, claim)?,
+    };
+    escalate(cx, claim, plan)
 }
 
 fn is_news(state: InstanceState, claim: &Claim) -> bool {

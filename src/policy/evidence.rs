@@ -42,7 +42,7 @@ impl Facts {
 
     fn needs_fresh_evidence(&self, action: &Action) -> bool {
         match action {
-            Action::Terminate(_) | Action::DeleteClaim => true,
+            Action::Terminate(_) | Action::DeleteClaim | Action::Force(_) => true,
             // A claim's deletion cannot be undone, but an orphan can get a claim.
             Action::Cordon(..) | Action::DeleteNode(_) | Action::Evict(_) | Action::DeletePods(..) => {
                 self.observed.claim.is_none() && !self.is_terminated()
@@ -54,7 +54,11 @@ impl Facts {
             | Action::Record(_)
             | Action::RecordAgain(_)
             | Action::Notify(_)
-            | Action::TakeOver => false,
+            | Action::TakeOver
+            | Action::TryEvict(_)
+            | Action::NotifyTenants(_)
+            | Action::WarnTenants(_)
+            | Action::Post(_) => false,
         }
     }
 

@@ -21,7 +21,7 @@ pub const ABANDONED_AFTER: Duration = mins(10);
 
 pub enum Explanation {
     Gone(Ending),
-    /// Only another controller's finalizer keeps the claim.
+    /// It has no finalizer left, and is about to go.
     Released,
     /// It would hold us just as it holds Karpenter.
     Held(Pause),
@@ -43,6 +43,7 @@ fn explain_phase<'a>(
     let (conditions, blockers) = (&claim.conditions, &assessment.blockers);
     let pause = match assessment.phase {
         Phase::Gone(ending) => return Ok(Explanation::Gone(ending)),
+        Phase::Released => return Ok(Explanation::Held(Pause::released(cx, blockers, patience))),
         Phase::Launching { .. } | Phase::Unconfirmed if !claim.meta.has_finalizer() => {
             return Ok(Explanation::Released);
         }
@@ -59,7 +60,7 @@ fn explain_phase<'a>(
             Pause::shutting_down(cx, &instance.id, accepted)
         }
         Phase::StillAlive { instance, accepted, .. } => {
-            Pause::blocked(Step::Shutdown, accepted, Blocker::TerminateIneffective(&instance.id).in_words(cx.policy))
+            Pause::blocked(Step::Shutdown, accepted, Blocker::TerminateIneffective(&instance.id).in_words(cx))
         }
         Phase::Drain(drain) => {
             let began = match conditions.get(Drained) {
@@ -69,8 +70,12 @@ fn explain_phase<'a>(
             Pause::draining(cx, &drain, blockers, began)
         }
         Phase::Detach(attachment) => {
-            let drained = conditions.reached(Drained).unwrap_or(cx.now).whole();
-            let began = conditions.get(VolumesDetached).map_or(drained, |condition| condition.since);
+            // Before 1.6, Karpenter writes neither condition.
+            let began = (conditions.get(VolumesDetached).map(|condition| condition.since))
+                .or(conditions.reached(Drained))
+                .or(conditions.blocked_since(Reason::VolumeAttachment).map(|shown| shown.minus(patience)))
+                .or(attachment.meta.deleted)
+                .unwrap_or(cx.pods_unchanged_since());
             Pause::detaching(cx, attachment, blockers, began, patience)
         }
         Phase::Terminate(instance) => awaiting_terminate(cx, claim, instance, blockers, patience)?,
@@ -83,7 +88,7 @@ fn explain_phase<'a>(
     if conditions.block_reason() == Some(Reason::ZonalShift) || cx.now >= since.plus(ABANDONED_AFTER) {
         cx.facts.observed.zonal_shifts.as_ref().ok_or(Need::ZonalShifts)?;
         if let Some(shift) = terminate::zonal_shift(cx) {
-            return Ok(Explanation::Held(Pause::blocked(pause.step, claim.moved(), shift.in_words(cx.policy))));
+            return Ok(Explanation::Held(Pause::blocked(pause.step, claim.moved(), shift.in_words(cx))));
         }
     }
     Ok(Explanation::Free(Pause { since, ..pause }))
@@ -105,7 +110,12 @@ fn awaiting_terminate(
     // Each costs a call, so a healthy claim never gets this far.
     cx.facts.observed.zonal_shifts.as_ref().ok_or(Need::ZonalShifts)?;
     if blockers.is_empty() {
-        cx.facts.observed.protection.ok_or(Need::Protection)?;
+        let protection = cx.facts.observed.protection.as_ref().ok_or(Need::Protection)?;
+        if let Err(fault) = protection {
+            let detail =
+                format!("{} has not been terminated, and whether it is protected is unknown: {fault}", instance.id);
+            return Ok(Pause { detail, ..waiting });
+        }
     }
     Ok(waiting.held_by(cx, blockers))
 }
@@ -135,6 +145,7 @@ pub fn holds_any_driver(reason: Reason) -> bool {
         | Reason::InstanceNotVisible
         | Reason::EvictionRefused
         | Reason::SlowShutdown
-        | Reason::ZonalShift => true,
+        | Reason::ZonalShift
+        | Reason::Finalizer => true,
     }
 }

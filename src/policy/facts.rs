@@ -2,8 +2,8 @@
 
 use super::{identity::Identity, karpenter::Karpenter};
 use crate::model::{
-    Attachment, Budget, Cause, Claim, ClusterName, Description, Eviction, Fault, Instance, InstanceId, Node, Pod,
-    Protection, Provider, Task, Uid, ZonalShifts,
+    Annotations, Attachment, Budget, Cause, Claim, ClusterName, Description, Eviction, Fault, Instance, InstanceId,
+    Node, Pod, Protection, Provider, Task, Uid, ZonalShifts,
 };
 use jiff::Timestamp;
 use std::{collections::BTreeMap, sync::Arc};
@@ -18,12 +18,21 @@ pub struct Facts {
 }
 
 /// An operator's request. It never travels in a message.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Order {
     pub cause: Cause,
+    /// The command and who ran it, for the record.
+    pub by: String,
     pub deadline: Option<Timestamp>,
     /// Whether, once the deadline has passed, pods that admission will not delete stop holding the Node.
     pub overrides_admission: bool,
+}
+
+impl Order {
+    /// The annotations that put its deadline on the claim, unless the claim has an earlier one.
+    pub(super) fn deadline_for(&self, claim: &Claim, now: Timestamp) -> Annotations {
+        self.deadline.map_or(vec![], |deadline| claim.shorten_deadline(deadline, &self.by, now))
+    }
 }
 
 /// What the cluster and EC2 have shown in this pass.
@@ -48,7 +57,10 @@ pub struct Observed {
     pub kept_volumes: Option<Vec<String>>,
     pub identity: Option<Identity>,
     pub claims: Option<Arc<[Arc<Claim>]>>,
-    pub protection: Option<Option<Protection>>,
+    /// The permission to read it is optional, so a refusal is an answer too.
+    pub protection: Option<Result<Option<Protection>, Fault>>,
+    /// By namespace, for the pods that have no owner label of their own.
+    pub owners: Option<BTreeMap<String, String>>,
     pub zonal_shifts: Option<ZonalShifts>,
 
     pub read_at: ReadAt,
@@ -73,6 +85,12 @@ pub struct Answers {
     /// When EC2 accepted the terminate.
     pub terminated_at: Option<Timestamp>,
     pub recorded: bool,
+    /// The pods that were deleted for the deadline, as `namespace/name`.
+    pub forced_pods: Vec<String>,
+    /// The pods that were to be warned of a force, and whether each of them now has its Event.
+    pub warned: Option<(Vec<Uid>, bool)>,
+    /// Whether the queue took the last post for the webhook.
+    pub posted: Option<bool>,
     /// A read or a write that failed.
     pub failure: Option<Fault>,
     /// In `observe`: these answers, the claim and the Nodes are as our actions would have left them.
@@ -91,6 +109,7 @@ pub enum Need {
     CaughtUp,
     Pods,
     Budgets,
+    Owners,
     KeptVolumes,
     Identity,
     /// All claims, as they are at some moment after this is asked.
@@ -151,17 +170,26 @@ impl Facts {
         self.answers.evictions.get(&pod.uid)
     }
 
+    /// For a reader that asks nothing itself: takes admission's answers from what the fleet noted on the claim.
+    pub fn recall_refusals(&mut self) {
+        for pod in self.claim().map(Claim::held_pods).unwrap_or_default() {
+            let refusal =
+                pod.deletion_refused.map(Eviction::Undeletable).or(pod.eviction_refused.map(Eviction::Refused));
+            self.answers.evictions.extend(refusal.map(|refusal| (pod.uid, refusal)));
+        }
+    }
+
     /// When EC2 first accepted a terminate from this chain.
     pub fn terminated_at(&self) -> Option<Timestamp> {
         self.task.memory.terminated_at.or(self.answers.terminated_at)
     }
 
     pub fn ordered_deadline(&self) -> Option<Timestamp> {
-        self.order?.deadline
+        self.order.as_ref()?.deadline
     }
 
     pub fn overrides_admission(&self) -> bool {
-        self.order.is_some_and(|order| order.overrides_admission)
+        self.order.as_ref().is_some_and(|order| order.overrides_admission)
     }
 
     /// Whether an earlier pass of this chain ended in a block or an error, and nothing says that it is over.

@@ -33,14 +33,20 @@ mod driver;
 mod explain;
 mod pause;
 mod plan;
+mod posts;
 mod release;
 mod survey;
+mod trace;
+mod turn;
 
 // A plan for each way of working.
 mod assist;
+mod escalate;
+mod forecast;
 mod interruptions;
 mod orphan;
 mod own;
+mod preview;
 mod status;
 
 // The way in, and the way out.
@@ -52,17 +58,19 @@ mod outcome;
 mod tests;
 
 pub use action::{Action, Attempt, KubeEvent};
-pub use chain::{is_irreplaceable, is_replaced, longest_chain, successor};
-pub use config::{Interruptions, Mode, Policy, Rules};
+pub use chain::{is_irreplaceable, is_replaced, is_worth_posting, longest_chain, successor};
+pub use config::{Force, ForceAfter, ForceOverride, ForceRule, Interruptions, Mode, Policy, Rules};
 pub use decide::decide;
 pub use facts::{Answers, Facts, Need, Observed, Order, ReadAt};
+pub use forecast::{Bound, Forecast, Prediction, Verdict};
 pub use identity::{Doubt, Identity, Mismatch, Sample};
 pub use interruptions::maintenance_due;
 pub use karpenter::{Karpenter, LeaseWatch};
 pub use outcome::{Decision, Outcome};
 pub use pause::Wait;
 pub use phase::Step;
+pub use preview::{PodAtStake, Preview, preview};
 pub use retry::{Delay, Pace, RUNGS, outage_pause, redelivery, rung_above, whole_seconds};
-pub use status::{Status, needs_a_person, status};
+pub use status::{Status, left_by_finalizers, needs_a_person, status};
 pub use steps::inspect::stays_unseen;
 pub use survey::Survey;

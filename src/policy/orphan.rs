@@ -18,7 +18,7 @@ use super::{
         terminate,
     },
 };
-use crate::model::{Description, Ending, Finisher, Hint, Instance, InstanceState, Record, TimeExt, mins};
+use crate::model::{Description, Ending, Finisher, Hint, Instance, InstanceState, Record, TimeExt, listed, mins};
 use std::time::Duration;
 
 /// Twice the time that EC2 may take to show a new instance. Should it appear later, the sweep finds it.
@@ -113,6 +113,7 @@ fn drive<'a>(cx: Context<'a>, assessment: Assessment<'a>) -> Planned {
     let blockers = &assessment.blockers;
     let pause = match assessment.phase {
         Phase::Gone(ending) => return finish(cx, ending),
+        Phase::Released => Pause::released(cx, blockers, PATIENCE),
         Phase::Launching { until } => Pause::launching(until),
         Phase::Unconfirmed => Pause::unconfirmed(cx, blockers),
         Phase::Cordon(instance) if instance.state.is_alive() => {
@@ -204,6 +205,12 @@ fn owed_record(cx: Context, ending: Ending) -> Vec<Action> {
         record.times.terminating = facts.terminated_at().map(TimeExt::whole).or(record.times.terminating);
         record.times.gone = (ending != Ending::Unconfirmed).then(|| cx.gone_since().whole());
         record.blocked_by.extend(memory.blocked.filter(|reason| !record.blocked_by.contains(reason)));
+        record.node = record.node.or_else(|| memory.node.clone());
+        record.forced_pods = listed(record.forced_pods.into_iter().chain(memory.forced_pods.iter().cloned()));
+        if let Some(order) = facts.order.as_ref().filter(|order| order.deadline.is_some()) {
+            record.deadline = order.deadline.map(TimeExt::whole);
+            record.deadline_set_by = Some(order.by.clone());
+        }
         Box::new(record)
     };
     let Hint::Follow { record } = &facts.task.hint else {

@@ -3,7 +3,7 @@
 use super::{
     action::{Action, Attempt},
     assess::{Assessment, assess},
-    block_change,
+    block_change::{self, Shown},
     config::Mode,
     context::Context,
     facts::Need,
@@ -14,6 +14,8 @@ use super::{
     release,
     retry::Pace,
     steps::{can_run_pods, cordon, detach, terminate},
+    trace,
+    wording::about_instance,
 };
 use crate::model::{
     Annotation, Claim, ConditionStatus,
@@ -43,6 +45,7 @@ fn drive<'a>(cx: Context<'a>, claim: &Claim, assessment: Assessment<'a>) -> Plan
     }
     let pause = match assessment.phase {
         Phase::Gone(ending) => return release::claim(cx, claim, ending),
+        Phase::Released => Pause::released(cx, blockers, PATIENCE),
         Phase::Launching { .. } | Phase::Unconfirmed if !claim.meta.has_finalizer() => {
             return Ok(Plan::ignore(release::ALREADY_RELEASED));
         }
@@ -66,7 +69,11 @@ fn drive<'a>(cx: Context<'a>, claim: &Claim, assessment: Assessment<'a>) -> Plan
                 None => drive(cx, claim, assessment.look_ahead(cx)?),
             };
         }
-        Phase::Evict(removals) => return Ok(Plan::act(Step::Drain, removals.actions(cx)?)),
+        Phase::Evict(removals) => {
+            let forced = Some(trace::forced_pods(claim, &removals)).filter(|changes| !changes.is_empty());
+            let actions = forced.map(Action::Annotate).into_iter().chain(removals.actions(cx)?);
+            return Ok(Plan::act(Step::Drain, actions.collect()));
+        }
         Phase::Drain(drain) => {
             conditions.advance(Drained, ConditionStatus::Unknown, "Draining", now);
             let began = conditions.pending(Drained).or(conditions.reached(Drained)).unwrap_or(now);
@@ -93,15 +100,12 @@ fn drive<'a>(cx: Context<'a>, claim: &Claim, assessment: Assessment<'a>) -> Plan
 
 /// Pauses, with `conditions` and the block on the claim.
 fn report(cx: Context, claim: &Claim, conditions: Conditions, pause: Pause) -> Plan {
-    let (pause, change) = block_change::compare(cx, claim, pause);
-    if let Some(change) = change {
-        return Plan::pause_after(change.actions(cx, claim, conditions, vec![]), pause);
-    }
+    let Shown { pause, is_news, mut actions } = block_change::show(cx, claim, pause, conditions.clone(), |_| vec![]);
     let conditions = conditions.restamped(claim.meta.generation);
-    if conditions == claim.conditions {
-        return Plan::pause(pause);
+    if !is_news && conditions != claim.conditions {
+        actions.push(Action::SetConditions(conditions));
     }
-    Plan::pause_after(vec![Action::SetConditions(conditions)], pause)
+    Plan::pause_after(actions, pause)
 }
 
 fn cordon(cx: Context) -> Plan {
@@ -164,8 +168,7 @@ fn still_alive(cx: Context, claim: &Claim, instance: &Instance, accepted: Timest
         return None;
     }
     // The block paces the repeats, so it is written even where the condition has to stay.
-    let pause =
-        Pause::blocked(Step::Terminate, cx.now, Blocker::TerminateIneffective(&instance.id).in_words(cx.policy));
+    let pause = Pause::blocked(Step::Terminate, cx.now, Blocker::TerminateIneffective(&instance.id).in_words(cx));
     Some(Plan { then: Then::Continue, ..report(cx, claim, conditions, pause) })
 }
 
@@ -189,7 +192,7 @@ fn is_contested(cx: Context, claim: &Claim, accepted: Timestamp) -> bool {
 fn await_effect(cx: Context, claim: &Claim, instance: &Instance, accepted: Timestamp) -> Pause {
     match claim.conditions.block() {
         Some((block, since)) if block.reason == Reason::TerminateIneffective => {
-            Pause::blocked(Step::Shutdown, since, block).paced(Pace::Slow)
+            Pause::blocked(Step::Shutdown, since, about_instance(cx, block.reason, block.message)).paced(Pace::Slow)
         }
         Some(_) | None => Pause::shutting_down(cx, &instance.id, accepted),
     }

@@ -4,9 +4,9 @@ use super::{
     context::Context,
     phase::{Blocker, Drain, Step},
     retry::Pace,
-    wording::block_of_fault,
+    wording::finding_of_fault,
 };
-use crate::model::{Annotation, Attachment, Block, Fault, InstanceId, Pod, TimeExt, mins, secs};
+use crate::model::{Annotation, Attachment, Block, Fault, Finding, InstanceId, Reason, TimeExt, mins, secs};
 use jiff::Timestamp;
 use std::time::Duration;
 
@@ -31,6 +31,8 @@ pub enum Wait {
     RebalanceTurn,
     OrphanAge,
     Error,
+    Release,
+    Webhook,
 }
 
 #[derive(Clone, Debug)]
@@ -40,6 +42,8 @@ pub struct Pause {
     pub detail: String,
     /// With one, it is blocked and not merely waiting.
     pub block: Option<Block>,
+    /// All that the block stands for. Empty where it was only read from the claim.
+    pub findings: Vec<Finding>,
     /// When it last made progress. Retries slow down from then on.
     pub since: Timestamp,
     pub pace: Pace,
@@ -57,6 +61,7 @@ impl Pause {
             wait,
             detail: detail.into(),
             block: None,
+            findings: vec![],
             since,
             pace: Pace::Quick,
             wake: None,
@@ -75,13 +80,17 @@ impl Pause {
         Self::until(step, wait, end, detail).paced(Pace::Idle)
     }
 
-    pub fn blocked(step: Step, since: Timestamp, block: Block) -> Self {
-        Self { block: Some(block), pace: Pace::Blocked, ..Self::new(step, Wait::Error, since, "") }
+    pub fn blocked(step: Step, since: Timestamp, finding: Finding) -> Self {
+        Self::new(step, Wait::Error, since, "").showing(vec![finding]).paced(Pace::Blocked)
+    }
+
+    fn showing(self, findings: Vec<Finding>) -> Self {
+        Self { block: Finding::block(&findings), findings, ..self }
     }
 
     pub fn failed(cx: Context, step: Step, since: Timestamp, fault: &Fault) -> Self {
-        let pause = match block_of_fault(fault, cx.facts.instance_id(), cx.policy) {
-            Some(block) => Self::blocked(step, since, block).paced(Pace::Slow),
+        let pause = match finding_of_fault(cx, fault) {
+            Some(finding) => Self::blocked(step, since, finding).paced(Pace::Slow),
             None => Self::new(step, Wait::Error, since, &fault.message),
         };
         let failing_for = cx.facts.task.memory.failing_since.map(|since| cx.now.after(since));
@@ -92,18 +101,24 @@ impl Pause {
         Self { pace, ..self }
     }
 
-    /// Blocked by the first of them, if there is one.
+    /// Blocked, if there are any.
     pub fn held_by(self, cx: Context, blockers: &[Blocker]) -> Self {
-        match blockers.first() {
-            Some(blocker) => Self { block: Some(blocker.in_words(cx.policy)), pace: Pace::Blocked, ..self },
-            None => self,
+        if blockers.is_empty() {
+            return self;
         }
+        self.showing(blockers.iter().map(|blocker| blocker.in_words(cx)).collect()).paced(Pace::Blocked)
+    }
+
+    /// With the next pass no later than `time`.
+    pub fn waking_by(self, time: Timestamp) -> Self {
+        Self { wake: Some(self.wake.map_or(time, |wake| wake.min(time))), ..self }
     }
 
     /// A wait that has gone on too long becomes the block `Stalled`.
-    pub fn or_stalled(mut self, cx: Context) -> Self {
+    pub fn or_stalled(self, cx: Context) -> Self {
         if self.block.is_none() && (self.lasting_error || self.is_overdue(cx.now)) {
-            self.block = Some(Blocker::Stalled(&self.detail).in_words(cx.policy));
+            let stall = Blocker::Stalled(&self.detail).in_words(cx);
+            return self.showing(vec![stall]);
         }
         self
     }
@@ -125,7 +140,9 @@ impl Pause {
 
     pub fn unconfirmed(cx: Context, blockers: &[Blocker]) -> Self {
         let since = match (cx.facts.claim(), blockers.first()) {
-            (Some(claim), Some(blocker)) => claim.conditions.blocked_since(blocker.reason()).unwrap_or(cx.now),
+            (Some(claim), Some(blocker)) => {
+                claim.conditions.blocked_since(blocker.in_words(cx).reason).unwrap_or(cx.now)
+            }
             (None, _) | (_, None) => cx.facts.task.since,
         };
         Self::new(Step::Inspect, Wait::Error, since, "the instance is not confirmed").held_by(cx, blockers)
@@ -136,14 +153,24 @@ impl Pause {
         let pause = match drain.failure {
             Some(fault) if blockers.is_empty() => Self::failed(cx, Step::Drain, since, fault),
             Some(_) | None => {
-                let pod @ Pod { namespace, name, .. } = drain.first_pod;
-                let detail =
-                    format!("pod {pod} has not left the Node. See: kubectl -n {namespace} describe pod {name}");
+                let detail = format!("pod {} has not left the Node", drain.first_pod);
                 let waiting = Self::new(Step::Drain, Wait::Drain, since, detail);
-                Self { retry_after: longest_retry_after(blockers), ..waiting.held_by(cx, blockers) }
+                Self { retry_after: drain.retry_after, ..waiting.held_by(cx, blockers) }
             }
         };
         Self { wake: drain.next_change, ..pause.noting_a_bad_deadline(cx) }
+    }
+
+    /// The finalizers count as blocking once their controllers have had `patience`.
+    pub fn released(cx: Context, blockers: &[Blocker], patience: Duration) -> Self {
+        let finalizers = cx.facts.claim().map(|claim| claim.meta.finalizers.join(", ")).unwrap_or_default();
+        let detail = format!("only other controllers' finalizers are left: {finalizers}");
+        let shown_since = cx.facts.claim().and_then(|claim| claim.conditions.blocked_since(Reason::Finalizer));
+        let waiting = Self::new(Step::Release, Wait::Release, shown_since.unwrap_or(cx.gone_since()), detail);
+        if shown_since.is_none() && cx.now.after(waiting.since) < patience {
+            return waiting.waking_by(cx.gone_since().plus(patience));
+        }
+        waiting.held_by(cx, blockers).paced(Pace::Slow)
     }
 
     pub fn late_pods(until: Timestamp) -> Self {
@@ -175,7 +202,7 @@ impl Pause {
         let pace = if cx.policy.event_source { Pace::Slow } else { Pace::Poll };
         let mut pause = Self::new(Step::Shutdown, Wait::Shutdown, since, format!("{instance} is shutting down"));
         if pause.is_overdue(cx.now) {
-            pause.block = Some(Blocker::SlowShutdown(instance).in_words(cx.policy));
+            pause = pause.showing(vec![Blocker::SlowShutdown(instance).in_words(cx)]);
         }
         pause.paced(pace)
     }
@@ -194,10 +221,4 @@ impl Pause {
         }
         self
     }
-}
-
-fn longest_retry_after(blockers: &[Blocker]) -> Option<Duration> {
-    let asked_for =
-        |blocker: &Blocker| if let Blocker::Budget { retry_after, .. } = blocker { *retry_after } else { None };
-    blockers.iter().filter_map(asked_for).max()
 }

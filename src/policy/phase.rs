@@ -1,7 +1,7 @@
 //! What `assess` answers: where a termination stands, and what holds it there.
 
 use super::identity::Identity;
-use crate::model::{Attachment, Ending, Fault, Instance, InstanceId, Pod, Protection};
+use crate::model::{Attachment, Budget, Closed, Ending, Fault, Instance, InstanceId, Meta, Pod, Protection};
 use jiff::Timestamp;
 use serde::Serialize;
 use std::time::Duration;
@@ -11,6 +11,8 @@ use std::time::Duration;
 pub enum Phase<'a> {
     /// The instance is proved gone, so only finalizers are left.
     Gone(Ending),
+    /// Karpenter's finalizer is off the claim, and another controller's keeps it.
+    Released,
     /// The claim has no instance yet, and may get one until then.
     Launching {
         until: Timestamp,
@@ -62,6 +64,8 @@ pub struct Drain<'a> {
     pub last_departure: Option<Timestamp>,
     /// When time alone next changes what may be done with a pod.
     pub next_change: Option<Timestamp>,
+    /// The longest that a budget has asked us to wait.
+    pub retry_after: Option<Duration>,
     /// An eviction that got no answer.
     pub failure: Option<&'a Fault>,
 }
@@ -97,24 +101,7 @@ pub enum Blocker<'a> {
     },
 
     // Something holds the Node.
-    DoNotDisrupt(&'a Pod),
-    Budget {
-        pod: &'a Pod,
-        budget: &'a str,
-        retry_after: Option<Duration>,
-    },
-    TwoBudgets {
-        pod: &'a Pod,
-        budgets: [&'a str; 2],
-    },
-    EvictionRefused {
-        pod: &'a Pod,
-        why: &'a str,
-    },
-    DeletionRefused {
-        pod: &'a Pod,
-        why: &'a str,
-    },
+    Pod(&'a Pod, PodCause<'a>),
     Attachment(&'a Attachment),
 
     // Something holds the instance.
@@ -128,8 +115,33 @@ pub enum Blocker<'a> {
     TerminateIneffective(&'a InstanceId),
     SlowShutdown(&'a InstanceId),
 
+    /// Another controller's, at that place in the list of a claim or Node.
+    Finalizer {
+        kind: &'static str,
+        meta: &'a Meta,
+        index: usize,
+    },
+
     /// Nothing that can be named, for too long. It holds what was being waited for.
     Stalled(&'a str),
+}
+
+/// Why a pod does not leave.
+#[derive(Clone, Debug)]
+pub enum PodCause<'a> {
+    DoNotDisrupt,
+    Budget {
+        budget: &'a Budget,
+        closed: Closed,
+    },
+    /// The API server named a budget that was not listed.
+    UnlistedBudget(&'a str),
+    /// The API server evicts no pod that has more than one.
+    SeveralBudgets(Vec<&'a Budget>),
+    EvictionRefused(&'a str),
+    DeletionRefused(&'a str),
+    /// At that place in its list.
+    Finalizer(usize),
 }
 
 /// Why "not found" is not believed.

@@ -8,7 +8,7 @@ use super::{
     phase::Step,
     plan::{Plan, Planned},
 };
-use crate::model::{Annotation, Claim, Ending, Finisher, Record, TimeExt};
+use crate::model::{Annotation, Claim, Ending, FINALIZER, Finisher, Record, TimeExt};
 
 pub const ALREADY_RELEASED: &str = "the claim is already released";
 
@@ -29,8 +29,11 @@ pub fn nodes(cx: Context) -> Result<Vec<Action>, Need> {
 /// The record goes out before the finalizer does, so that a crash between them can only repeat it.
 pub fn claim(cx: Context, claim: &Claim, ending: Ending) -> Planned {
     let mut actions = nodes(cx)?;
+    // Another controller's finalizer will keep the claim, so the work is not over with ours.
+    let is_kept = claim.meta.finalizers.iter().any(|finalizer| finalizer != FINALIZER);
+    let conclude = if is_kept { Plan::act } else { Plan::done };
     if !claim.meta.has_finalizer() {
-        return Ok(Plan::done(Step::Release, actions));
+        return Ok(conclude(Step::Release, actions));
     }
     // Tells the replica that sees the claim go that we finished it, and not Karpenter.
     if !claim.bears_our_mark() {
@@ -39,8 +42,7 @@ pub fn claim(cx: Context, claim: &Claim, ending: Ending) -> Planned {
     if !cx.facts.answers.recorded {
         actions.push(Action::Record(Box::new(record(cx, claim, ending))));
     }
-    // Someone else's finalizer will keep the claim, which must not go on showing a block.
-    if claim.meta.finalizers.len() > 1 && claim.conditions.block().is_some() {
+    if is_kept && claim.conditions.block().is_some() {
         actions.push(block_change::clear(cx, claim));
     }
     actions.push(Action::ReleaseClaim);
@@ -48,11 +50,12 @@ pub fn claim(cx: Context, claim: &Claim, ending: Ending) -> Planned {
     if claim.node_name.is_some() {
         actions.push(Action::notify("Released", "The instance is gone, so the finalizer was removed"));
     }
-    Ok(Plan::done(Step::Release, actions))
+    Ok(conclude(Step::Release, actions))
 }
 
 fn record(cx: Context, claim: &Claim, ending: Ending) -> Record {
-    let mut record = Record { ending, finished_by: Finisher::Reaper, ..Record::of_claim(claim, &cx.policy.cluster) };
+    let mut record =
+        Record { ending, finished_by: Finisher::Reaper, ..Record::of_claim(claim, &cx.policy.cluster, cx.now) };
     record.times.cordoned = cx.facts.observed.node.as_ref().and_then(|node| node.meta.time(Annotation::CordonedAt));
     record.times.gone = Some(cx.gone_since().whole());
     record.times.released = Some(cx.now.whole());

@@ -6,10 +6,12 @@ use super::{
     explain::{Explanation, explain},
     facts::{Facts, Need},
     identity::Identity,
-    phase::Step,
+    phase::{Blocker, Step},
     release::ALREADY_RELEASED,
+    steps::{detach, inspect::other_finalizers, pods},
+    wording::about_instance,
 };
-use crate::model::{Block, Claim, Reason, printable};
+use crate::model::{Block, Claim, Finding, Reason, printable};
 use jiff::Timestamp;
 use std::time::Duration;
 
@@ -26,39 +28,64 @@ const FOUND_BY_TRYING: [Reason; 6] = [
 #[derive(Debug)]
 pub struct Status {
     pub step: Step,
+    /// The first blocker, as the claim's condition would name it.
     pub block: Option<Block>,
+    pub blockers: Vec<Finding>,
     /// What it waits for, where nothing is seen to block it.
     pub waiting_for: Option<String>,
+}
+
+impl Status {
+    fn new(step: Step, blockers: Vec<Finding>, waiting_for: Option<String>) -> Self {
+        Self { step, block: Finding::block(&blockers), blockers, waiting_for }
+    }
 }
 
 /// Someone is asking now, so nothing is given time to pass by itself.
 pub fn status(claim: &Claim, facts: &Facts, policy: &Policy, now: Timestamp) -> Result<Status, Need> {
     let cx = Context { facts, policy, now };
-    let recorded = claim.conditions.block().map(|(block, _)| block);
+    let recorded = claim.conditions.block().map(|(block, _)| about_instance(cx, block.reason, block.message));
     if facts.answers.failure.is_some() {
-        return Ok(Status { step: Step::Inspect, block: recorded, waiting_for: None });
+        let mut blockers = without_ec2(cx, claim)?;
+        blockers.extend(recorded.filter(|recorded| blockers.iter().all(|found| found.reason != recorded.reason)));
+        return Ok(Status::new(Step::Inspect, blockers, None));
     }
-    let recorded = recorded.filter(|block| FOUND_BY_TRYING.contains(&block.reason));
+    let recorded: Vec<_> = recorded.into_iter().filter(|found| FOUND_BY_TRYING.contains(&found.reason)).collect();
     Ok(match explain(cx, claim, Duration::ZERO)? {
         Explanation::Gone(_) => {
             let finalizers = printable(&claim.meta.finalizers.join(", "));
             let waiting_for = format!("the instance is gone; finalizers left: {finalizers}");
-            Status { step: Step::Release, block: None, waiting_for: Some(waiting_for) }
+            Status::new(Step::Release, left_by_finalizers(facts, policy, now), Some(waiting_for))
         }
-        Explanation::Released => {
-            Status { step: Step::Inspect, block: recorded, waiting_for: Some(ALREADY_RELEASED.into()) }
-        }
+        Explanation::Released => Status::new(Step::Inspect, recorded, Some(ALREADY_RELEASED.into())),
         Explanation::Held(pause) | Explanation::Free(pause) => {
             let pause = pause.or_stalled(cx);
-            match pause.block {
-                Some(stall) if stall.reason == Reason::Stalled => {
-                    Status { step: pause.step, block: recorded.or(Some(stall)), waiting_for: None }
-                }
-                Some(block) => Status { step: pause.step, block: Some(block), waiting_for: None },
-                None => Status { step: pause.step, block: recorded, waiting_for: Some(pause.detail) },
+            match pause.block.as_ref().map(|block| block.reason) {
+                Some(Reason::Stalled) if !recorded.is_empty() => Status::new(pause.step, recorded, None),
+                Some(_) => Status { step: pause.step, block: pause.block, blockers: pause.findings, waiting_for: None },
+                None => Status::new(pause.step, recorded, Some(pause.detail)),
             }
         }
     })
+}
+
+/// What the cluster alone can tell.
+fn without_ec2(cx: Context, claim: &Claim) -> Result<Vec<Finding>, Need> {
+    let blockers = if !claim.meta.has_finalizer() {
+        other_finalizers(cx.facts)
+    } else if cx.node()?.is_none() {
+        vec![]
+    } else if pods::to_leave(cx)?.is_empty() {
+        detach::still_attached(cx)?.into_iter().map(Blocker::Attachment).collect()
+    } else {
+        pods::blockers(cx)?
+    };
+    Ok(blockers.iter().map(|blocker| blocker.in_words(cx)).collect())
+}
+
+/// What will keep the claim or its Nodes once Karpenter's finalizer is off them.
+pub fn left_by_finalizers(facts: &Facts, policy: &Policy, now: Timestamp) -> Vec<Finding> {
+    other_finalizers(facts).iter().map(|blocker| blocker.in_words(Context { facts, policy, now })).collect()
 }
 
 /// Whether a command should stop waiting for this block to lift.
@@ -73,6 +100,8 @@ pub fn needs_a_person(reason: Reason, facts: &Facts) -> bool {
         Reason::InstanceNotVisible => {
             facts.claim().is_some() && !facts.observed.identity.as_ref().is_some_and(Identity::is_confirmed)
         }
+        // A drain stops waiting for a pod's finalizer by itself.
+        Reason::Finalizer => facts.claim().is_some_and(|claim| !claim.meta.has_finalizer()),
         Reason::PodDisruptionBudget
         | Reason::DoNotDisrupt
         | Reason::VolumeAttachment

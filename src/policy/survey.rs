@@ -1,7 +1,7 @@
 //! Compares all of a cluster's instances with all of its claims.
 
 use super::{config::Policy, identity::Identity};
-use crate::model::{Claim, Hint, Instance, InstanceState, Provider, TimeExt};
+use crate::model::{Claim, Hint, Instance, InstanceId, InstanceState, Provider, TimeExt};
 use jiff::Timestamp;
 use std::{
     collections::{HashMap, HashSet},
@@ -13,6 +13,8 @@ pub struct Survey {
     pub orphans: Vec<Instance>,
     /// Claims that are not deleting although their instance looks dead. A worker confirms each.
     pub dead_claims: Vec<Hint>,
+    /// Instances with no claim that are on their way out, such as orphans that an earlier run terminated.
+    pub shutting_down: Vec<InstanceId>,
     /// Karpenter instances of this cluster that are alive.
     pub alive: usize,
     limit: usize,
@@ -41,9 +43,12 @@ impl Survey {
             let dead = !state.is_alive() || policy.delete_stopped && !state.runs_pods();
             dead.then_some(Hint::StateChange { instance, state, at: None })
         });
+        let is_going =
+            |instance: &&Instance| instance.state == InstanceState::ShuttingDown && !claimed.contains(&instance.id);
+        let shutting_down = ours().filter(is_going).map(|instance| instance.id.clone()).collect();
         let alive = alive().count();
         let limit = policy.max_orphans.unwrap_or((alive / 5).max(5));
-        Self { orphans, dead_claims: dead_claims.collect(), alive, limit }
+        Self { orphans, dead_claims: dead_claims.collect(), shutting_down, alive, limit }
     }
 
     /// Why no orphan may be ended, if none may.

@@ -2,8 +2,9 @@
 
 use crate::{
     model::printable,
-    policy::{Interruptions, Rules},
+    policy::{ForceOverride, Interruptions},
 };
+use serde::de::DeserializeOwned;
 use std::{collections::BTreeMap, path::Path};
 use toml::{Table, Value};
 
@@ -12,6 +13,7 @@ pub struct File {
     /// By key, as the text that a flag would carry.
     pub values: BTreeMap<String, String>,
     pub interruptions: Interruptions,
+    pub force_by_nodepool: BTreeMap<String, ForceOverride>,
 }
 
 impl File {
@@ -34,9 +36,21 @@ impl File {
         let mut file = Self::default();
         for (key, value) in underscored(table, "")? {
             let text = match value {
-                Value::Table(table) if key == "interruptions" => {
-                    file.interruptions = interruptions(table)?;
+                Value::Table(mut table) if key == "interruptions" => {
+                    let nodepools = by_nodepool(&mut table, &key)?;
+                    file.interruptions = Interruptions { cluster: rules(table, &key)?, nodepools };
                     continue;
+                }
+                Value::Table(mut table) if key == "force" => {
+                    file.force_by_nodepool = by_nodepool(&mut table, &key)?;
+                    match table.keys().next() {
+                        Some(stray) => {
+                            return Err(format!(
+                                "force.{stray}: [force] holds only nodepools. The cluster's own keys go at the top"
+                            ));
+                        }
+                        None => continue,
+                    }
                 }
                 _ if !keys.contains(&key) => {
                     return Err(format!("unknown key \"{key}\""));
@@ -62,22 +76,22 @@ fn underscored(table: Table, prefix: &str) -> Result<Table, String> {
     Ok(result)
 }
 
-fn interruptions(mut table: Table) -> Result<Interruptions, String> {
+/// Takes the tables `[<parent>.nodepools.<name>]` out of `table`.
+fn by_nodepool<T: DeserializeOwned>(table: &mut Table, parent: &str) -> Result<BTreeMap<String, T>, String> {
     let as_table = |value, name: &str| match value {
         Value::Table(table) => Ok(table),
         _ => Err(format!("{name} must be a table")),
     };
     let mut nodepools = BTreeMap::new();
-    for (pool, value) in
-        table.remove("nodepools").map_or(Ok(Table::new()), |pools| as_table(pools, "interruptions.nodepools"))?
-    {
-        let name = format!("interruptions.nodepools.{pool}");
+    let Some(pools) = table.remove("nodepools") else { return Ok(nodepools) };
+    for (pool, value) in as_table(pools, &format!("{parent}.nodepools"))? {
+        let name = format!("{parent}.nodepools.{pool}");
         nodepools.insert(pool, rules(as_table(value, &name)?, &name)?);
     }
-    Ok(Interruptions { cluster: rules(table, "interruptions")?, nodepools })
+    Ok(nodepools)
 }
 
-fn rules(table: Table, name: &str) -> Result<Rules, String> {
+fn rules<T: DeserializeOwned>(table: Table, name: &str) -> Result<T, String> {
     let table = underscored(table, &format!("{name}."))?;
     table
         .try_into()

@@ -1,12 +1,18 @@
 //! Every setting, grouped by the commands that use it. A field's name gives its flag, its `REAPER_*` variable and its
 //! key in the file, and its comment is its help.
 
-use super::values::{self, Listen, within};
+use super::{
+    Usage,
+    values::{self, Listen, within},
+};
 use crate::{
     aws::OsShutdown,
+    cluster::Kube,
     model::{ClusterName, parse_duration},
-    policy::Mode,
+    policy::{ForceAfter, Mode},
     queue::{Address, SqsAddress},
+    telemetry::Telemetry,
+    webhook::WebhookUrl,
 };
 use clap::{ArgAction::Set, Args};
 use std::{path::PathBuf, time::Duration};
@@ -66,6 +72,42 @@ pub struct Access {
     /// The kubeconfig's context to use
     #[arg(long, value_name = "NAME")]
     pub context: Option<String>,
+}
+
+impl Access {
+    pub async fn connect(&self, telemetry: Telemetry) -> Result<Kube, Usage> {
+        let kube = Kube::connect(self.kubeconfig.as_deref(), self.context.as_deref(), telemetry).await;
+        kube.map_err(|error| Usage(error.to_string()))
+    }
+}
+
+#[derive(Args)]
+pub struct Owners {
+    /// The label that names a pod's owner, such as team. It is read from the pod, or else from its namespace
+    #[arg(long, value_name = "KEY")]
+    pub owner_label: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Escalation {
+    /// How long a block must last before its pods and budgets get an Event, and the webhook a post
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
+    pub(super) notify_after: Duration,
+    /// A URL that gets a JSON post for each block, warning, force, takeover and orphan. Pass it in the variable
+    #[arg(long, value_name = "URL")]
+    pub webhook: Option<WebhookUrl>,
+    /// Override the budgets and do-not-disrupt pods that still hold a claim this long after its deletion
+    #[arg(long, value_name = "DURATION", default_value = "off", value_parser = |text: &str| ForceAfter::try_from(text.to_owned()))]
+    pub(super) force_after: ForceAfter,
+    /// How long each of those pods must have had a warning first
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = parse_duration)]
+    pub(super) warn_before: Duration,
+    /// The time that a forced Node's pods get to shut down
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
+    pub(super) force_grace: Duration,
+    /// How many claims may be in that time at once
+    #[arg(long, value_name = "COUNT", default_value = "1", value_parser = within(1..=1_000_000_usize))]
+    pub(super) force_limit: usize,
 }
 
 #[derive(Args)]

@@ -9,10 +9,11 @@ pub use sources::{flags, unknown_variables};
 
 use crate::{
     model::ClusterName,
-    policy::{Interruptions, Policy},
+    policy::{Force, ForceOverride, ForceRule, Interruptions, Policy},
     queue::Address,
 };
 use clap::ArgMatches;
+use std::collections::BTreeMap;
 
 /// Wrong usage or configuration, which exits with status 2.
 #[derive(Debug, thiserror::Error)]
@@ -40,9 +41,15 @@ pub struct Settings {
     pub orphans: groups::Orphans,
     #[command(flatten)]
     pub ending: groups::Ending,
+    #[command(flatten)]
+    pub owners: groups::Owners,
+    #[command(flatten)]
+    pub escalation: groups::Escalation,
     /// Only the file sets these.
     #[arg(skip)]
     interruptions: Interruptions,
+    #[arg(skip)]
+    force_by_nodepool: BTreeMap<String, ForceOverride>,
 }
 
 /// What a queue is for, by the name of its setting.
@@ -109,6 +116,16 @@ impl Settings {
             delete_stopped: self.replica.delete_stopped,
             deregistration_delay: self.ending.deregistration_delay,
             interruptions: self.interruptions.clone(),
+            force: self.force(),
+            owner_label: self.owners.owner_label.clone(),
+            notify_after: self.escalation.notify_after,
+            has_webhook: self.escalation.webhook.is_some(),
         })
+    }
+
+    pub fn force(&self) -> Force {
+        let groups::Escalation { force_after, warn_before, force_grace, force_limit, .. } = self.escalation;
+        let cluster = ForceRule { after: force_after, warn_before, grace: force_grace, limit: force_limit };
+        Force { cluster, nodepools: self.force_by_nodepool.clone() }
     }
 }

@@ -18,9 +18,11 @@ pub fn flags(command: &str) -> Vec<Arg> {
         (group::<groups::Fleet>(), is(&["run", "doctor"])),
         (group::<groups::Queues>(), is(&["run", "doctor", "dlq", "list", "replay"])),
         (group::<groups::Records>(), is(&["run", "doctor", "terminate", "sweep", "teardown"])),
-        (group::<groups::Access>(), is(&["run", "doctor", "status", "terminate", "sweep", "teardown"])),
+        (group::<groups::Access>(), is(&["run", "doctor", "status", "check", "terminate", "sweep", "teardown"])),
         (group::<groups::Karpenter>(), is(&["run", "doctor", "teardown"])),
         (group::<groups::Replica>(), is(&["run"])),
+        (group::<groups::Owners>(), is(&["run", "doctor", "status", "check", "terminate", "sweep", "teardown"])),
+        (group::<groups::Escalation>(), is(&["run"])),
         (group::<groups::Orphans>(), is(&["run", "sweep"])),
         (group::<groups::Ending>(), is(&["run", "terminate", "sweep", "teardown"])),
     ];
@@ -78,7 +80,11 @@ pub fn load(levels: &[&ArgMatches]) -> Result<Settings, Usage> {
         parse(&[&argument]).map_err(|why| Usage(format!("{origin}: {why}")))?;
         arguments.push(argument);
     }
-    Ok(Settings { interruptions: file.interruptions, ..parse(&arguments).map_err(Usage)? })
+    Ok(Settings {
+        interruptions: file.interruptions,
+        force_by_nodepool: file.force_by_nodepool,
+        ..parse(&arguments).map_err(Usage)?
+    })
 }
 
 fn parse(arguments: &[impl AsRef<str>]) -> Result<Settings, String> {

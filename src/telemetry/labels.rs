@@ -45,4 +45,6 @@ pub enum Dropped {
     Unsent,
     /// A warning, a recommendation or a notice whose time ran out before it was acted on.
     Expired,
+    /// A post that the webhook refused, or did not take in time.
+    Post,
 }

@@ -1,8 +1,8 @@
-//! Every metric. Each series exists from start-up, and no label names an object.
+//! Every metric. Each series exists from start-up, and no label names an object, but for the namespaces that block.
 
 use super::{ApiCall, Dependency, Dropped, Ec2Call, Health, QueueCall};
 use crate::{
-    model::{Annotation, Claim, Code, Fate, Fault, Finisher, Hint, Reason, Record, TimeExt},
+    model::{Annotation, Claim, Code, Fate, Fault, Finisher, Hint, Reason, Record, TimeExt, is_object_name},
     policy::{Action, Karpenter, Policy, Wait},
 };
 use jiff::Timestamp;
@@ -10,9 +10,16 @@ use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
     core::{MetricVec, MetricVecBuilder},
 };
-use std::sync::Arc;
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 use strum::{IntoEnumIterator, VariantNames};
 
+/// The namespaces that block least share one series, whose name no namespace can have.
+const MOST_NAMESPACES: usize = 50;
+const OTHER_NAMESPACES: &str = "(other)";
 const STEPS: [&str; 5] = ["drain", "detach", "terminate", "shutdown", "total"];
 const STEP_BUCKETS: [f64; 13] = [1., 2., 5., 10., 20., 30., 60., 120., 300., 600., 1800., 3600., 21600.];
 const LAG_BUCKETS: [f64; 9] = [0.25, 0.5, 1., 1.5, 2., 5., 10., 35., 60.];
@@ -36,7 +43,7 @@ macro_rules! metrics {
 
 metrics! {
     messages: IntCounterVec = counters("messages_total", "Messages handled", &[
-        ("kind", &[Hint::VARIANTS, &["lifecycle", "other", "malformed", "newer", "foreign"]].concat()),
+        ("kind", &[Hint::VARIANTS, &["post", "lifecycle", "other", "malformed", "newer", "foreign"]].concat()),
         ("outcome", Fate::VARIANTS),
     ]);
     redeliveries: IntCounterVec = counters("redeliveries_total", "Delayed redeliveries scheduled", &[
@@ -64,6 +71,10 @@ metrics! {
     );
     terminating: IntGauge = IntGauge::new("claims_terminating", "Claims being deleted");
     blocked: IntGaugeVec = gauges("claims_blocked", "Claims that carry TerminationBlocked", &[("reason", Reason::VARIANTS)]);
+    blocked_by_namespace: IntGaugeVec = gauges("claims_blocked_by_namespace", "Blocked claims that a pod of that namespace holds", &[
+        ("pod_namespace", &[OTHER_NAMESPACES]),
+    ]);
+    posts: IntCounterVec = calls("webhook_calls_total", "Calls to the webhook", &["post"]);
     taken_over: IntGauge = IntGauge::new("claims_taken_over", "Terminating claims that were taken over one by one");
     oldest: IntGauge = IntGauge::new("oldest_termination_seconds", "Time since the oldest terminating claim was deleted");
     orphans: IntGauge = IntGauge::new("orphans", "Orphans found by the last sweep");
@@ -143,6 +154,10 @@ impl Metrics {
         count_call(&self.api_calls, call.into(), result);
     }
 
+    pub fn count_post(&self, result: &Result<(), Fault>) {
+        count_call(&self.posts, "post", result);
+    }
+
     pub fn show_karpenter(&self, state: Karpenter) {
         for name in Karpenter::VARIANTS {
             self.karpenter.with_label_values(&[name]).set(0);
@@ -168,12 +183,33 @@ impl Metrics {
                 .with_label_values(&[reason])
                 .set(reasons.iter().filter(|found| *found == reason).count() as i64);
         }
+        self.count_by_namespace(terminating);
         let oldest = terminating.iter().filter_map(|claim| claim.meta.deleted).min();
         let taken_over =
             terminating.iter().filter(|claim| claim.meta.annotations.contains_key(&Annotation::TakenOverAt));
         self.terminating.set(terminating.len() as i64);
         self.taken_over.set(taken_over.count() as i64);
         self.oldest.set(oldest.map_or(0, |oldest| now.after(oldest).as_secs() as i64));
+    }
+
+    fn count_by_namespace(&self, terminating: &[Arc<Claim>]) {
+        let mut counts = BTreeMap::<String, i64>::new();
+        for claim in terminating.iter().filter(|claim| claim.conditions.block().is_some()) {
+            let namespaces: BTreeSet<_> = claim.held_pods().into_iter().map(|pod| pod.namespace).collect();
+            for namespace in namespaces.into_iter().filter(|namespace| is_object_name(namespace)) {
+                *counts.entry(namespace).or_default() += 1;
+            }
+        }
+        let mut counts: Vec<_> = counts.into_iter().collect();
+        counts.sort_by_key(|(_, count)| Reverse(*count));
+        let others = counts.split_off(MOST_NAMESPACES.min(counts.len()));
+        self.blocked_by_namespace.reset();
+        self.blocked_by_namespace
+            .with_label_values(&[OTHER_NAMESPACES])
+            .set(others.iter().map(|(_, count)| count).sum());
+        for (namespace, count) in counts {
+            self.blocked_by_namespace.with_label_values(&[namespace]).set(count);
+        }
     }
 
     pub fn count_record(&self, record: &Record) {

@@ -151,7 +151,7 @@ fn no_value_in_a_body_gives_a_large_or_endless_task() {
                 assert!(text.len() < 8192);
                 continue;
             }
-            Body::Lifecycle | Body::Other | Body::Newer(_) => continue,
+            Body::Post(_) | Body::Lifecycle | Body::Other | Body::Newer(_) => continue,
         };
         for task in tasks {
             assert!(task.expires <= now + mins(15 * 24 * 60), "{}", task.expires);
@@ -168,6 +168,8 @@ fn only_a_task_with_a_reason_that_format_1_lacks_goes_out_as_format_2() {
     let Body::Task(mut task) = read(&stored_tasks()[0]) else { panic!() };
     task.memory.blocked = Some(Reason::Stalled);
     assert_eq!(encoded(&task)["detail"]["formatVersion"], 1);
+    task.memory.blocked = Some(Reason::Finalizer);
+    assert_eq!(encoded(&task)["detail"]["formatVersion"], 2);
     task.memory.blocked = Some(Reason::ZonalShift);
     assert_eq!(encoded(&task)["detail"]["formatVersion"], 2);
     assert_eq!(read(&encoded(&task)), Body::Task(task.clone()));

@@ -150,3 +150,20 @@ pub async fn own_finishes_claims_beside_it(release: Release) {
     }
     until("the Nodes are gone", async || world.cluster.list(NODES).await.is_empty()).await;
 }
+
+pub async fn a_force_is_enforced_by_it(release: Release) {
+    let world = release.world().await;
+    let claim = node_under_a_budget(&world, "web").await;
+    let flags = "--force-after 1s --warn-before 5s --force-grace 40s";
+    let (_karpenter, reaper) = (release.start(&world).await, world.run(flags).await);
+    world.delete(&[&claim]).await;
+    world.until_event("web", "WillBeForced").await;
+    assert!(world.cluster.get(&format!("{PODS}/web")).await.unwrap()["metadata"]["deletionTimestamp"].is_null());
+    world.until_released(&[&claim]).await;
+
+    let record = record_of(&reaper, &claim).await;
+    assert_eq!([&record["finishedBy"], &record["deadlineSetBy"]], ["karpenter", "force_after"]);
+    assert_eq!(record["forcedPods"], json!(["default/web"]));
+    assert!(world.gateway.writes().iter().all(|write| write.method != "DELETE"));
+    assert!(world.ec2.calls("TerminateInstances").is_empty());
+}

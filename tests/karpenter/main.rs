@@ -49,6 +49,7 @@ async fn run(release: Release) -> ExitCode {
         a_kill_in_mid_drain_is_taken_over_and_handed_back,
         an_instance_that_is_released_on_a_stale_not_found_is_ended,
         a_dead_instance_under_a_budget_is_released,
+        a_force_is_enforced_by_it,
         own_finishes_claims_beside_it
     );
     let names: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();

@@ -17,20 +17,8 @@ fn untouched(world: &World) -> bool {
         && world.ec2.calls("TerminateInstances").is_empty()
 }
 
-/// Runs the command on a pseudo-terminal, and types a line.
 async fn on_a_terminal(world: &World, line: &str, typed: &str) -> Ran {
-    let (mut leader, mut follower) = (0, 0);
-    // SAFETY: openpty only writes the two descriptors, which we then own.
-    let (mut keyboard, terminal) = unsafe {
-        use std::os::fd::FromRawFd;
-        assert_eq!(
-            libc::openpty(&mut leader, &mut follower, std::ptr::null_mut(), std::ptr::null(), std::ptr::null()),
-            0
-        );
-        (std::fs::File::from_raw_fd(leader), std::fs::File::from_raw_fd(follower))
-    };
-    std::io::Write::write_all(&mut keyboard, format!("{typed}\n").as_bytes()).unwrap();
-    Ran::reading(world.command(line), terminal.into()).await
+    Ran::typing(world.command(line), typed).await
 }
 
 #[tokio::test]
@@ -48,7 +36,7 @@ async fn status_lists_terminations_tells_one_story_and_only_reads() {
     world.stuck_volume("data", "attached").await;
     world.delete(&[&held, &attached, &dying, &protected]).await;
 
-    let table = world.cli("status").await.expect(0, &[]).stdout;
+    let table = world.cli("status -o wide").await.expect(0, &[]).stdout;
     let row = |name: &str| {
         table
             .lines()
@@ -58,7 +46,7 @@ async fn status_lists_terminations_tells_one_story_and_only_reads() {
             .map(String::from)
             .collect::<Vec<_>>()
     };
-    assert_eq!(row("NAME"), ["NAME", "STEP", "AGE", "INSTANCE", "STATE", "BLOCKER", "DEADLINE"]);
+    assert_eq!(row("NAME")[..7], ["NAME", "STEP", "AGE", "INSTANCE", "STATE", "BLOCKER", "DEADLINE"]);
     for (claim, expected) in [
         (&held, ["Drain", "running", "PodDisruptionBudget", "in"]),
         (&attached, ["Detach", "running", "VolumeAttachment", "<none>"]),
@@ -75,7 +63,7 @@ async fn status_lists_terminations_tells_one_story_and_only_reads() {
         let phrases = [
             "Timeline:",
             "Deleted",
-            "kubectl -n default edit pdb web",
+            "kubectl -n default patch pdb/web",
             "nodeclaim-reaper terminate held --cluster-name blue --deadline",
         ];
         assert!(phrases.iter().all(|phrase| story.contains(phrase)), "{story}");
@@ -86,7 +74,7 @@ async fn status_lists_terminations_tells_one_story_and_only_reads() {
             .cli(&format!("status {}", world.ec2.launch(plain())))
             .await
             .stdout
-            .contains("sweep --cluster-name blue --terminate")
+            .contains("nodeclaim-reaper terminate i-")
     );
     world.cli("status nothing").await.expect(1, &["no NodeClaim or Node is named \"nothing\""]);
     assert!(untouched(&world));
@@ -333,7 +321,7 @@ async fn kubeconfig_context_completions_and_help_follow_kubectl() {
         Ran::of(command).await.expect(0, &[]).stdout
     };
     assert!(run("completions zsh").await.contains("--no-cluster"));
-    for command in ["run", "status", "terminate", "doctor", "sweep", "teardown", "dlq list"] {
+    for command in ["run", "status", "check", "terminate", "doctor", "sweep", "teardown", "dlq list"] {
         assert!(run(&format!("{command} --help")).await.contains("Examples:"));
     }
 }

@@ -82,7 +82,7 @@ async fn budgets_and_do_not_disrupt_hold_a_node_until_they_let_go() {
         world
             .until_blocked(&budgeted, "PodDisruptionBudget")
             .await
-            .starts_with("PodDisruptionBudget default/web does not allow evicting pod default/web")
+            .starts_with("Pod default/web (no workload) holds the Node: PodDisruptionBudget default/web allows no")
     );
     assert!(world.until_blocked(&overlapped, "EvictionRefused").await.contains("default/twice"));
     world.until_released(&[&timed]).await;

@@ -174,6 +174,7 @@ async fn a_record_reaches_the_log_and_the_outcomes_queue_on_either_broker() {
         let expected = json!({
             "schemaVersion": 1, "id": format!("blue/{uid}"), "cluster": "blue", "uid": uid, "name": claim.name, "nodePool": "default",
             "instanceId": claim.instance, "cause": "Drifted", "blockedBy": [], "finishedBy": "reaper", "ending": "terminated", "times": sent[0]["times"],
+            "node": claim.name,
         });
         assert_eq!(sent, [expected]);
         let steps = ["deleted", "cordoned", "drained", "volumesDetached", "terminating", "gone", "released"];

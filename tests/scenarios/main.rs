@@ -5,18 +5,24 @@ mod support;
 
 mod access;
 mod assist;
+mod blockers;
 mod commands;
 mod dead_letters;
 mod drain;
 mod fleet;
+mod forcing;
+mod forecast;
 mod guards;
 mod interruptions;
 mod leader;
 mod leaks;
 mod odd_values;
 mod outages;
+mod owners;
 mod pipeline;
 mod promises;
+mod remedies;
+mod selections;
 mod settings;
 mod shipping;
 mod sizes;
@@ -48,6 +54,10 @@ mod prelude {
             (0..count).map(async |index| world.claim(&format!("claim-{index}"), machine.clone()).await),
         )
         .await
+    }
+
+    pub fn do_not_disrupt() -> Value {
+        json!({"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}})
     }
 
     pub fn refs(claims: &[Claim]) -> Vec<&Claim> {

@@ -279,7 +279,7 @@ async fn the_reference_pages_match_the_product() {
     assert_eq!(rows, exported.lines().filter_map(|line| line.strip_prefix("# TYPE reaper_")).collect::<Vec<_>>());
 
     let runbook = read("docs/runbook.md");
-    for line in exported.lines().filter(|line| line.starts_with("reaper_claims_blocked")) {
+    for line in exported.lines().filter(|line| line.starts_with("reaper_claims_blocked{")) {
         let reason = line.split("reason=\"").nth(1).unwrap().split('"').next().unwrap();
         assert!(runbook.contains(&format!("### {reason}\n")), "{reason}");
     }
@@ -288,4 +288,42 @@ async fn the_reference_pages_match_the_product() {
         let key = variable.split(']').next().unwrap().to_lowercase();
         assert!(settings.contains(&format!("| `{key}` |")) && example.contains(&format!("{key} = ")), "{key}");
     }
+}
+
+#[tokio::test]
+async fn a_fleet_with_the_previous_rbac_keeps_working_forces_nothing_and_doctor_says_why() {
+    let mut world = World::start().await;
+    install(
+        &mut world,
+        "--set mode=own,settings.owner_label=team,settings.notify_after=0s,force.nodepools.default.force_after=1s",
+    )
+    .await;
+    world.claim("anchor", plain()).await;
+    world.cli("doctor").await.expect(0, &[]);
+    let path = "/apis/rbac.authorization.k8s.io/v1/clusterroles/nodeclaim-reaper";
+    let mut rules = world.cluster.get(path).await.unwrap()["rules"].take();
+    rules
+        .as_array_mut()
+        .unwrap()
+        .retain(|rule| rule["resources"] != json!(["events"]) && rule["resources"] != json!(["namespaces"]));
+    world.cluster.patch(path, json!({"rules": rules})).await;
+    let report =
+        eventually("doctor fails", async || Some(world.cli("doctor").await).filter(|ran| ran.status == 1)).await.stdout;
+    assert!(
+        report.contains("force_after forces nothing") && report.contains("resources: [namespaces], verbs: [get]"),
+        "{report}"
+    );
+
+    world.namespace("shop", json!({})).await;
+    let claim = world.node("a", plain()).await;
+    let pods = crate::support::tenants::pods_in("shop");
+    world.cluster.create(&pods, merged(objects::pod("job", "a"), &do_not_disrupt())).await;
+    let reaper = world.run("--warn-before 1s --resync-interval 2s").await;
+    world.delete(&[&claim]).await;
+    world.until_blocked(&claim, "DoNotDisrupt").await;
+    reaper.until_logged("cannot warn the pods at stake").await;
+    reaper.until_metric(r#"messages_total outcome="blocked""#, 4).await;
+    assert!(world.read(&claim).await["metadata"]["annotations"][DEADLINE].is_null());
+    world.cluster.delete(&format!("{pods}/job")).await;
+    world.until_released(&[&claim]).await;
 }

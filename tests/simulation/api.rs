@@ -1,7 +1,7 @@
 //! The API server: it applies the writer's real patches, with their preconditions.
 
 use super::{
-    checks,
+    checks, forcing,
     line::{Line, Service},
     world::{Party, Shared, World, chance},
 };
@@ -11,6 +11,7 @@ use nodeclaim_reaper::{
         Api, Write, Written,
         lease::{Lease, LeaseStore},
     },
+    fixtures,
     model::{
         Budget, Claim, Class, Code, Condition, Conditions, Fault, LB_EXCLUSION, Meta, Node, Pod, Reason, Renewal,
         Shift, secs,
@@ -45,13 +46,16 @@ impl Api for Line {
         .await
     }
 
-    async fn budgets(&self, _: &str, _: &[Pod]) -> Result<Vec<Budget>, Fault> {
+    async fn budgets(&self, _: &str) -> Result<Vec<Budget>, Fault> {
         self.call(Service::Api, |world| {
             let pinned = world.tenants.iter().filter(|tenant| tenant.pinned_until > world.now());
-            let covers = pinned.map(|tenant| tenant.pod.uid.clone()).collect();
-            Ok(vec![Budget { name: "budget".into(), covers, allows_healthy: false, allows_unhealthy: false }])
+            Ok(pinned.map(|tenant| fixtures::budget(&tenant.pod.name)).collect())
         })
         .await
+    }
+
+    async fn namespace_label(&self, _: &str, _: &str) -> Result<Option<String>, Fault> {
+        self.call(Service::Api, |_| Ok(None)).await
     }
 
     async fn volume(&self, _: &str, _: &str) -> Result<Option<String>, Fault> {
@@ -88,6 +92,7 @@ impl Api for Line {
                 Write::Evict(pod) | Write::DeletePod(pod) => {
                     world.note(format_args!("remove {pod} {body} -> {code:?}"))
                 }
+                Write::TryEvict(pod) => world.note(format_args!("try to evict {pod} -> {code:?}")),
                 _ => world.note(format_args!("{write:?} {body} -> {code:?}")),
             }
             result
@@ -168,6 +173,7 @@ fn apply(world: &mut World, shared: &Shared, write: Write, body: &Value) -> Resu
                 checks::no_fight(world, &old, &new, Party::Reaper);
             }
             checks::claim_patched(world, &old, &new);
+            forcing::check(world, &old, &new);
             Ok(Written::Claim(world.put_claim(new)))
         }
         Write::PatchNode(name) | Write::DeleteNode(name) => {
@@ -183,7 +189,7 @@ fn apply(world: &mut World, shared: &Shared, write: Write, body: &Value) -> Resu
                 world.put_node(new)
             }))
         }
-        Write::Evict(pod) | Write::DeletePod(pod) => {
+        Write::Evict(pod) | Write::TryEvict(pod) | Write::DeletePod(pod) => {
             let uid = body.get("deleteOptions").unwrap_or(body)["preconditions"]["uid"].as_str();
             let tenant =
                 world.tenants.iter().find(|tenant| tenant.pod.name == pod.name).ok_or(refusal(Code::NotFound))?;
@@ -193,13 +199,24 @@ fn apply(world: &mut World, shared: &Shared, write: Write, body: &Value) -> Resu
             let (pod, instance, pinned) =
                 (tenant.pod.clone(), tenant.instance.clone(), tenant.pinned_until > world.now());
             let grace = body["gracePeriodSeconds"].as_u64().map(secs);
-            checks::pod_removed(world, &pod, &instance, grace.is_some());
-            if pinned && grace.is_none() {
-                return Err(Fault::new(Class::Blocked(Reason::PodDisruptionBudget), Code::Refused, "budget"));
+            let is_dry_run = matches!(write, Write::TryEvict(_));
+            if !is_dry_run {
+                checks::pod_removed(world, &pod, &instance, grace.is_some());
             }
-            world.stop_pod(shared, &pod.uid, grace.unwrap_or(pod.grace));
+            if pinned && grace.is_none() {
+                return Err(Fault::new(Class::Blocked(Reason::PodDisruptionBudget), Code::Refused, &pod.name));
+            }
+            if !is_dry_run {
+                world.stop_pod(shared, &pod.uid, grace.unwrap_or(pod.grace));
+            }
             Ok(Written::Nothing)
         }
-        Write::CreateEvent => Ok(Written::Nothing),
+        Write::CreateEvent(_) => {
+            if body["reason"] == "WillBeForced" {
+                let (pod, now) = (body["involvedObject"]["uid"].as_str().unwrap().parse().unwrap(), world.now());
+                world.warned.entry(pod).or_insert(now);
+            }
+            Ok(Written::Nothing)
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! The promises, checked against the truth at each effect, and convergence once the faults stop.
 
 use super::{
+    forcing,
     line::Life,
     queue::Queued,
     replica::RESYNC,
@@ -240,9 +241,17 @@ pub fn converged(world: &World) -> Result<(), String> {
         }
     }
     let mut waiting = 0;
+    for claim in world.claims.values().filter(|claim| claim.is_terminating() && !claim.meta.has_finalizer()) {
+        let is_gone = claim.instance().is_none_or(|id| is_terminated(world, id));
+        if is_gone && claim.conditions.block_reason() != Some(Reason::Finalizer) {
+            return Err(format!("promise 6: {} does not say that another's finalizer keeps it", claim.meta.name));
+        }
+        waiting += 1;
+    }
     for claim in world.claims.values().filter(|claim| claim.is_ec2 && claim.meta.has_finalizer()) {
         let (name, machine) = (&claim.meta.name, claim.instance().map(|id| &world.machines[id]));
         let stuck = machine.filter(|machine| machine.instance.state.is_alive()).and_then(|machine| machine.stuck);
+        let stuck = stuck.filter(|reason| !forcing::ends(world, *reason));
         match (claim.is_terminating(), stuck) {
             (true, None) => return Err(format!("promise 5: {name} is never finished")),
             (true, reason) if claim.conditions.block().map(|(block, _)| block.reason) != reason => {

@@ -4,6 +4,7 @@
 mod api;
 mod checks;
 mod ec2;
+mod forcing;
 mod isolation;
 mod karpenter;
 mod line;

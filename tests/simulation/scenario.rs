@@ -1,6 +1,7 @@
 //! What a seed puts in the world, and what befalls it.
 
 use super::{
+    forcing,
     karpenter::karpenter,
     line::{Plight, Service},
     replica, troubles,
@@ -51,11 +52,18 @@ pub fn stage(shared: &Shared) {
         (world.has_karpenter, world.karpenter_stays_up) = (true, down.is_empty());
         tokio::spawn(karpenter(shared.clone(), down, wedged));
     }
+    let forces = !idyll && chance(0.2);
+    if forces {
+        forcing::turn_on(world);
+    }
+    world.policy.notify_after = secs(fastrand::u64(..120));
     // Nothing ever happens to this one, so it must come through untouched.
     launch(world, "bystander", mins(60), true);
     for index in 0..fastrand::usize(1..=3) {
         let id = launch(world, &format!("claim-{index}"), if chance(0.2) { up_to(60) } else { mins(60) }, chance(0.7));
-        if !idyll {
+        if forces && chance(0.7) {
+            forcing::pin(world, shared, &id);
+        } else if !idyll {
             troubles::afflict(world, shared, &id);
         }
         shared.after(up_to(60), move |world, shared| troubles::befall(world, shared, &id));
@@ -147,7 +155,8 @@ pub fn launch(world: &mut World, name: &str, age: Duration, with_node: bool) -> 
     conditions.put(ConditionType::Launched, ConditionStatus::True, "Launched", "", launched);
     conditions.0.push(conditions.0[0].clone());
     conditions.0[1].kind = "Ready".into();
-    let finalizers: &[&str] = if chance(0.15) { &["example.com/other", FINALIZER] } else { &[FINALIZER] };
+    let finalizers: &[&str] =
+        if !world.idyll && chance(0.15) { &["example.com/other", FINALIZER] } else { &[FINALIZER] };
     let claim = Claim {
         meta: world.meta(name, finalizers, age),
         nodepool: Some("default".into()),

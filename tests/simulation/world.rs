@@ -147,6 +147,8 @@ pub struct World {
     /// Calls about single instances, which leaves the sweep out.
     pub describes: usize,
     pub terminates: usize,
+    /// When each pod was first warned of a force.
+    pub warned: BTreeMap<Uid, Timestamp>,
     pub violation: Option<String>,
     /// Of every effect and its time. Formatting those takes long, so it is kept only where it is wanted.
     pub digest: Option<DefaultHasher>,
@@ -189,6 +191,7 @@ impl Shared {
             authors: BTreeMap::new(),
             describes: 0,
             terminates: 0,
+            warned: BTreeMap::new(),
             violation: None,
             digest: None,
             serial: 0,

@@ -13,6 +13,7 @@ use std::ops::Deref;
 pub const CLAIMS: &str = "/apis/karpenter.sh/v1/nodeclaims";
 pub const NODES: &str = "/api/v1/nodes";
 pub const PODS: &str = "/api/v1/namespaces/default/pods";
+pub const ALL_PODS: &str = "/api/v1/pods";
 pub const BUDGETS: &str = "/apis/policy/v1/namespaces/default/poddisruptionbudgets";
 pub const ATTACHMENTS: &str = "/apis/storage.k8s.io/v1/volumeattachments";
 pub const VOLUME_CLAIMS: &str = "/api/v1/namespaces/default/persistentvolumeclaims";
@@ -247,6 +248,11 @@ impl Api {
             }
         });
     }
+}
+
+pub fn pod_path(pod: &Value) -> String {
+    let text = |key: &str| pod["metadata"][key].as_str().unwrap();
+    format!("/api/v1/namespaces/{}/pods/{}", text("namespace"), text("name"))
 }
 
 pub fn kubeconfig(server: &str, token: &str) -> String {

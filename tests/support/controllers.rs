@@ -2,7 +2,7 @@
 //! kubelet and a CSI driver add to them.
 
 use super::{
-    cluster::{ADMIN_TOKEN, ATTACHMENTS, BUDGETS, NODES, PODS, VOLUME_CLAIMS, VOLUMES, kubeconfig},
+    cluster::{ADMIN_TOKEN, ALL_PODS, ATTACHMENTS, BUDGETS, NODES, PODS, VOLUME_CLAIMS, VOLUMES, kubeconfig, pod_path},
     eventually,
     objects::{self, merged},
     process::{Process, tool},
@@ -11,7 +11,10 @@ use super::{
 };
 use serde_json::{Value, json};
 
-const CONTROLLERS: [&str; 5] = [
+const CONTROLLERS: [&str; 8] = [
+    "daemonset-controller",
+    "job-controller",
+    "statefulset-controller",
     "disruption-controller",
     "deployment-controller",
     "replicaset-controller",
@@ -46,7 +49,7 @@ impl World {
                 return;
             };
             let (api, may_start, node) = (api.clone(), may_start.clone(), node.to_owned());
-            let path = format!("{PODS}/{}/status", pod["metadata"]["name"].as_str().unwrap());
+            let path = pod_path(&pod) + "/status";
             tokio::spawn(async move {
                 while !may_start(&node) {
                     tokio::time::sleep(std::time::Duration::from_millis(100)).await;
@@ -54,7 +57,7 @@ impl World {
                 api.call("PATCH", &path, &json!({"status": objects::pod("", "")["status"]})).await
             });
         };
-        self.cluster.watch(PODS, start).await;
+        self.cluster.watch(ALL_PODS, start).await;
         self.run_controllers();
         self.start_component("kube-scheduler", &[])
     }

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs one group of test servers and tools on first use, and prints the folder of its programs.
-# Usage: install.sh kubernetes|moto|rabbitmq|rabbitmq3|prometheus|packaging
+# Usage: install.sh kubernetes|moto|rabbitmq|rabbitmq3|prometheus|packaging|awscli
 set -euo pipefail
 
 group=${1:?name a group}
@@ -20,7 +20,7 @@ from_conda() {
 }
 
 from_pypi() {
-  command -v python3 >/dev/null || die "moto needs python3, which is not on PATH."
+  command -v python3 >/dev/null || die "$group needs python3, which is not on PATH."
   python3 -m venv "$prefix"
   "$prefix/bin/pip" install --quiet "$@"
 }
@@ -44,6 +44,7 @@ from_debian() {
 case $group in
   kubernetes) recipe=(from_conda 'kubernetes-server=1.34' 'kubernetes-client=1.34' etcd openssl) ;;
   moto) recipe=(from_pypi 'moto[server]==5.2.*' 'cfn-lint==1.*') ;;
+  awscli) recipe=(from_pypi 'awscli==1.*') ;;
   rabbitmq) recipe=(from_conda 'rabbitmq-server=4.2') ;;
   rabbitmq3) recipe=(from_conda 'rabbitmq-server=3.13') ;;
   prometheus) recipe=(from_debian) ;;

@@ -14,6 +14,8 @@ pub mod process;
 pub mod proxy;
 pub mod rabbitmq;
 pub mod reaper;
+pub mod receiver;
+pub mod tenants;
 pub mod webhook;
 pub mod world;
 

@@ -35,7 +35,23 @@ impl Ran {
         Self::reading(command, Stdio::null()).await
     }
 
-    pub async fn reading(command: Command, stdin: Stdio) -> Self {
+    /// Runs it on a pseudo-terminal, and types a line.
+    pub async fn typing(command: Command, typed: &str) -> Self {
+        let (mut leader, mut follower) = (0, 0);
+        // SAFETY: openpty only writes the two descriptors, which we then own.
+        let (mut keyboard, terminal) = unsafe {
+            use std::os::fd::FromRawFd;
+            assert_eq!(
+                libc::openpty(&mut leader, &mut follower, std::ptr::null_mut(), std::ptr::null(), std::ptr::null()),
+                0
+            );
+            (std::fs::File::from_raw_fd(leader), std::fs::File::from_raw_fd(follower))
+        };
+        std::io::Write::write_all(&mut keyboard, format!("{typed}\n").as_bytes()).unwrap();
+        Self::reading(command, terminal.into()).await
+    }
+
+    async fn reading(command: Command, stdin: Stdio) -> Self {
         let mut command = tokio::process::Command::from(command);
         let output = command.stdin(stdin).kill_on_drop(true).output();
         let output = tokio::time::timeout(super::PATIENCE, output).await.expect("the command did not end").unwrap();

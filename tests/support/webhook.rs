@@ -1,12 +1,13 @@
-//! Admission webhooks that fail, registered with the real API server.
+//! Admission webhooks that deny or fail, registered with the real API server.
 
 use super::{
     cluster::{PODS, WEBHOOKS},
     objects,
-    process::free_port,
-    until,
+    process::{Process, free_port, output_of, tool},
+    repository, until,
     world::World,
 };
+use aws_smithy_types::base64;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
@@ -26,6 +27,38 @@ impl World {
     pub async fn eviction_webhook(&self, failure: Failure) {
         let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "hooked-probe"}});
         self.webhook(failure, "CREATE", "pods/eviction", ("POST", "/eviction", eviction)).await;
+    }
+
+    /// A real TLS webhook that denies evictions. Returns the requests that it has been sent since it came into force.
+    pub async fn denying_webhook(&self) -> (Process, impl Fn() -> Vec<Value> + use<>) {
+        let (key, certificate, log) =
+            (self.scratch.path("hook.key"), self.scratch.path("hook.crt"), self.scratch.write("reviews", ""));
+        let mut openssl = tool("kubernetes", "openssl");
+        openssl.args("req -x509 -newkey rsa:2048 -nodes -subj /CN=hook -addext subjectAltName=IP:127.0.0.1".split(' '));
+        openssl.args(["-keyout", &key, "-out", &certificate]);
+        output_of(openssl).await;
+        let (mut python, port) = (tool("moto", "python"), free_port());
+        python.args([&repository("tests/support/denying_webhook.py"), &port.to_string(), &certificate, &key, &log]);
+        let server = Process::start(&mut python, &self.scratch.path("hook.log"));
+        let webhook = json!({
+            "name": "database.example.com",
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "NoneOnDryRun",
+            "clientConfig": {"url": format!("https://127.0.0.1:{port}/"), "caBundle": base64::encode(std::fs::read(certificate).unwrap())},
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/eviction"]}],
+            "matchConditions": [{"name": "hooked", "expression": format!("request.name.startsWith('{HOOKED}')")}],
+        });
+        self.cluster.create(WEBHOOKS, json!({"metadata": {"name": "database"}, "webhooks": [webhook]})).await;
+        self.cluster.create(PODS, objects::pod("hooked-probe", "elsewhere")).await;
+        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "hooked-probe"}});
+        let probe = format!("{PODS}/hooked-probe/eviction?dryRun=All");
+        until("the webhook is in force", async || self.cluster.call("POST", &probe, &eviction).await.0 == 400).await;
+        let requests = move || {
+            let text = std::fs::read_to_string(&log).unwrap();
+            let requests = text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+            requests.filter(|request| request["name"] != "hooked-probe").collect()
+        };
+        (server, requests)
     }
 
     pub async fn deletion_webhook(&self, failure: Failure) {

@@ -3,7 +3,7 @@
 use super::{
     CLUSTER,
     aws::{Moto, SqsQueue},
-    cluster::{ADMIN_TOKEN, CLAIMS, Cluster, EVENTS, NODES, PODS, kubeconfig},
+    cluster::{ADMIN_TOKEN, ALL_PODS, CLAIMS, Cluster, EVENTS, NODES, PODS, kubeconfig, pod_path},
     ec2::{Ec2, Machine},
     eventually,
     gateway::Gateway,
@@ -92,11 +92,11 @@ impl World {
         let finish = move |change: &str, pod: Value| {
             let meta = &pod["metadata"];
             if change == "MODIFIED" && meta["deletionGracePeriodSeconds"].as_u64() > Some(0) {
-                let (api, path) = (api.clone(), format!("{PODS}/{}", meta["name"].as_str().unwrap()));
+                let (api, path) = (api.clone(), pod_path(&pod));
                 tokio::spawn(async move { api.call("DELETE", &path, &json!({"gracePeriodSeconds": 0})).await });
             }
         };
-        self.cluster.watch(PODS, finish).await;
+        self.cluster.watch(ALL_PODS, finish).await;
     }
 
     /// Makes a queue on moto the work queue, and has EC2's state changes arrive in it. Returns it and its redrive target.

@@ -36,6 +36,10 @@ lease_namespace = {{ toJson .Release.Namespace }}
 [interruptions.nodepools.{{ toJson $pool }}]
 {{- include "reaper.rules" $rules }}
 {{- end }}
+{{- range $pool, $rules := (.Values.force).nodepools }}
+[force.nodepools.{{ toJson $pool }}]
+{{- include "reaper.rules" $rules }}
+{{- end }}
 {{- end }}
 
 {{- define "reaper.validate" -}}

@@ -2,7 +2,7 @@
 
 use super::{Report, Verdict};
 use crate::{
-    aws::{Sdk, caller_account},
+    aws::{Sdk, caller},
     cli::output::count,
     cluster::{Cache, Kube},
     fleet::{Cluster, Connector},
@@ -27,7 +27,7 @@ pub async fn check(report: &mut Report, connector: &Connector, kube: Option<Arc<
         report.fail("AWS account", "no region is set", "Set AWS_REGION, or a region in the AWS profile");
         return Ok(());
     };
-    let account = caller_account(aws).await;
+    let account = caller(aws).await.map(|caller| caller.account);
     match (&account, &settings.access.account_id) {
         (Err(fault), _) => report.fail("AWS account", fault, fix(fault, "sts:GetCallerIdentity")),
         (Ok(actual), Some(expected)) if actual != expected => report.fail(

@@ -69,8 +69,37 @@ pub async fn check(report: &mut Report, kube: &Kube, settings: &Settings) -> boo
     if settings.fleet.mode == Mode::Assist {
         zonal_shifts(report, kube).await;
     }
+    tenants(report, kube, settings).await;
     lease(report, kube, settings).await;
     true
+}
+
+/// A fleet works without these, so only a setting that depends on one makes its lack a failure.
+async fn tenants(report: &mut Report, kube: &Kube, settings: &Settings) {
+    let mut needs = vec![];
+    if settings.fleet.mode != Mode::Observe {
+        needs.push(if settings.force().is_ever_on() {
+            ("events", "create", Verdict::Fail, "no pod can be warned, so force_after forces nothing")
+        } else {
+            ("events", "create", Verdict::Warn, "a block puts no Event on its pod and budget")
+        });
+    }
+    if settings.owners.owner_label.is_some() {
+        needs.push(("namespaces", "get", Verdict::Warn, "owner_label is read from pods alone"));
+    }
+    for (resource, verb, verdict, loss) in needs {
+        let check = format!("RBAC {resource}");
+        match allowed(kube, json!({"resource": resource, "verb": verb})).await {
+            Ok(true) => report.ok(&check, verb),
+            Ok(false) => {
+                let fix =
+                    format!("Add to the ClusterRole: {{apiGroups: [\"\"], resources: [{resource}], verbs: [{verb}]}}");
+                report.add(verdict, &check, format!("cannot {verb} in every namespace: {loss}"), Some(fix));
+            }
+            // The checks before this one have named it.
+            Err(_) => {}
+        }
+    }
 }
 
 async fn zonal_shifts(report: &mut Report, kube: &Kube) {

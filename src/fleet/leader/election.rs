@@ -99,6 +99,11 @@ impl Election {
         let zonal_shifts =
             self.cluster.known_shifts.merge(std::mem::take(&mut lease.zonal_shifts), self.cluster.clock.now());
 
+        if !self.holds(&lease) {
+            self.cluster.posted.lock().clone_from(&lease.posted);
+        }
+        lease.posted.clone_from(&self.cluster.posted.lock());
+
         let their_trouble = lease.leader.as_ref().and_then(|leader| leader.trouble);
         let is_anothers = lease.holder.is_some() && !self.holds(&lease) && !has_expired;
         let we_are_healthier = trouble < their_trouble;

@@ -1,5 +1,6 @@
 //! What one replica does for the whole fleet: the bridge, the sweep, and watching depths and zonal shifts.
 
+mod announce;
 mod bridge;
 mod election;
 mod publisher;
@@ -151,11 +152,14 @@ impl Duties {
     async fn lead(&self) {
         info!("leading the bridge");
         self.metrics().leader.set((!self.publisher.is_failing()).into());
+        let cluster = &self.publisher.cluster;
+        let assists = cluster.policy.mode == Mode::Assist;
         tokio::select! {
             biased;
             () = sweep_regularly(&self.publisher, self.sweep_interval, &self.sweep_failures) => {}
             () = self.export_depths(), if !self.gauged.is_empty() => {}
-            () = self.follow_zonal_shifts(), if self.publisher.cluster.policy.mode == Mode::Assist => {}
+            () = announce::takeovers(cluster), if assists && cluster.webhook.is_some() => {}
+            () = self.follow_zonal_shifts(), if assists => {}
         }
     }
 

@@ -1,6 +1,6 @@
 //! The periodic comparison of EC2 with the cluster, which finds what no message reported.
 
-use super::Publisher;
+use super::{Publisher, announce};
 use crate::model::{Fault, Instance, Task, TimeExt, mins, secs};
 use parking_lot::Mutex;
 use std::time::Duration;
@@ -71,6 +71,9 @@ async fn sweep(publisher: &Publisher, interval: Duration) -> Result<Swept, Fault
     let logged = if refusal.is_some() { EXAMPLES } else { survey.orphans.len() };
     for orphan in survey.orphans.iter().take(logged) {
         warn!(instance = %orphan.id, nodepool = orphan.nodepool, age_seconds = age(orphan), "orphan: this instance has no claim");
+    }
+    if refusal.is_none() {
+        announce::orphans(cluster, &survey.orphans).await;
     }
     let hints = survey.hints(&identity, &cluster.policy);
     publisher.publish(hints.into_iter().map(|hint| Task::of_sweep(hint, now, interval)).collect()).await;

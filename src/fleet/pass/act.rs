@@ -1,6 +1,9 @@
 //! Carries out a decision's actions, and notes in the facts what each answered.
 
-use super::dry_run::pretend;
+use super::{
+    dry_run::pretend,
+    log::{Effect, log},
+};
 use crate::{
     aws::{Departure, Guard, Target},
     cluster::{Changed, Writer},
@@ -14,17 +17,10 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
-use tracing::{debug, info, warn};
+use tracing::{info, warn};
 
 /// Pods that a hanging webhook has kept waiting this long are left for the next pass, so that the block is named.
 const EVICT_WITHIN: Duration = secs(15);
-
-#[derive(Clone, Copy, PartialEq)]
-enum Effect {
-    None,
-    Real,
-    DryRun,
-}
 
 impl Cluster {
     pub(super) async fn act(&self, actions: &[Action], facts: &mut Facts) -> Result<(), Fault> {
@@ -61,11 +57,10 @@ impl Cluster {
     }
 
     async fn perform(&self, action: &Action, facts: &mut Facts, send_by: Option<Instant>) -> Result<Effect, Fault> {
-        let (metrics, now) = (&self.telemetry.metrics, self.clock.now());
-        let writer =
-            Writer { api: &*self.api, cache: &self.cache, further_evictions: &self.further_evictions, now, send_by };
+        let (metrics, writer) = (&self.telemetry.metrics, self.writer(send_by));
+        let now = writer.now;
         match action {
-            Action::Annotate(annotations) => {
+            Action::Annotate(annotations) | Action::Force(annotations) => {
                 change_claim(facts, async |claim| writer.annotate(&claim, annotations).await).await
             }
             Action::SetConditions(conditions) => {
@@ -89,14 +84,23 @@ impl Cluster {
                 change_node(facts, name, now, async |node| writer.release_node(&node).await).await
             }
             Action::Evict(pods) => Ok(note_evictions(facts, writer.evict(pods, EVICT_WITHIN).await)),
-            // Going on past a pod needs its refusal, so an operator's deadline asks about every one.
-            Action::DeletePods(pods, grace) if facts.overrides_admission() => {
-                let mut answers = writer.delete_pods(pods, *grace, Duration::MAX).await;
-                answers.retain(|(_, answer)| *answer != Eviction::Postponed);
-                Ok(note_evictions(facts, answers))
+            Action::TryEvict(pods) => {
+                facts.answers.evictions.extend(writer.try_evict(pods, EVICT_WITHIN).await);
+                Ok(Effect::Real)
             }
-            Action::DeletePods(pods, grace) => {
-                Ok(note_evictions(facts, writer.delete_pods(pods, *grace, EVICT_WITHIN).await))
+            Action::DeletePods(pods, grace) => Ok(delete_pods(&writer, pods, *grace, facts).await),
+            Action::NotifyTenants(events) => {
+                Ok(effect_of(&writer.notify_all(events).await, "cannot tell a pod's owners"))
+            }
+            Action::WarnTenants(events) => {
+                let result = writer.notify_all(events).await;
+                facts.answers.warned = Some((events.iter().map(|(pod, _)| pod.uid.clone()).collect(), result.is_ok()));
+                Ok(effect_of(&result, "cannot warn the pods at stake, so nothing is forced"))
+            }
+            Action::Post(post) => {
+                let result = self.queue_post(post).await;
+                facts.answers.posted = Some(result.is_ok());
+                Ok(effect_of(&result, "cannot queue a post for the webhook yet"))
             }
             Action::Notify(event) => Ok(notify(&writer, event, facts).await),
             Action::Terminate(attempt) => self.terminate(*attempt, facts, send_by).await,
@@ -206,6 +210,22 @@ async fn change_node(
     Ok(Effect::Real)
 }
 
+async fn delete_pods(writer: &Writer<'_>, pods: &[Pod], grace: Duration, facts: &mut Facts) -> Effect {
+    // Going on past a pod needs its refusal, so an operator's deadline asks about every one.
+    let must_ask_all = facts.overrides_admission();
+    let mut answers = writer.delete_pods(pods, grace, if must_ask_all { Duration::MAX } else { EVICT_WITHIN }).await;
+    answers.retain(|(_, answer)| !must_ask_all || *answer != Eviction::Postponed);
+    facts.answers.forced_pods.extend(pods.iter().filter(|pod| pod.deleted.is_none()).map(Pod::to_string));
+    note_evictions(facts, answers)
+}
+
+/// For what must not stop a termination by failing.
+fn effect_of(result: &Result<(), Fault>, if_failed: &str) -> Effect {
+    let Err(fault) = result else { return Effect::Real };
+    warn!(%fault, "{if_failed}");
+    Effect::None
+}
+
 fn note_evictions(facts: &mut Facts, answers: Vec<(Uid, Eviction)>) -> Effect {
     let any_accepted = answers.iter().any(|(_, answer)| *answer == Eviction::Accepted);
     facts.answers.evictions.extend(answers);
@@ -215,8 +235,8 @@ fn note_evictions(facts: &mut Facts, answers: Vec<(Uid, Eviction)>) -> Effect {
 /// Events are a courtesy, so a failure does not stop the pass.
 async fn notify(writer: &Writer<'_>, event: &KubeEvent, facts: &Facts) -> Effect {
     let sent = match (facts.claim(), &facts.observed.node) {
-        (Some(claim), _) => writer.notify_claim(claim, event).await,
-        (None, Some(node)) => writer.notify_node(node, event).await,
+        (Some(claim), _) => writer.notify(&claim.into(), event).await,
+        (None, Some(node)) => writer.notify(&(&**node).into(), event).await,
         (None, None) => return Effect::None,
     };
     if sent.is_ok() { Effect::Real } else { Effect::None }
@@ -245,33 +265,5 @@ impl Guard for Reasons<'_> {
         let Some(send_by) = self.cluster.send_by(decision.actions(), self.facts) else { return false };
         self.send_by = send_by;
         true
-    }
-}
-
-fn log(action: &Action, effect: Effect) {
-    let (name, dry_run) = (<&str>::from(action), effect == Effect::DryRun);
-    let announce = |detail: Option<String>| {
-        if dry_run { info!(action = name, detail, "would act") } else { info!(action = name, detail, "acted") }
-    };
-    match action {
-        Action::Annotate(_) | Action::SetConditions(_) | Action::Record(_) | Action::RecordAgain(_) => {
-            debug!(action = name, dry_run, "acted")
-        }
-        Action::Evict(pods) | Action::DeletePods(pods, _) => {
-            announce(Some(pods.iter().map(Pod::to_string).collect::<Vec<_>>().join(" ")))
-        }
-        Action::Notify(KubeEvent { reason, message, .. }) if dry_run => announce(Some(format!("{reason}: {message}"))),
-        Action::Notify(KubeEvent { reason, message, warning: true }) => warn!(reason, detail = message, "warning"),
-        Action::Notify(KubeEvent { reason, message, warning: false }) => {
-            debug!(action = name, detail = format!("{reason}: {message}"), "acted")
-        }
-        Action::TakeOver if !dry_run => warn!("takeover: Karpenter has not moved this claim, so we drive it"),
-        Action::TakeOver
-        | Action::DeleteClaim
-        | Action::Cordon(..)
-        | Action::DeleteNode(_)
-        | Action::Terminate(_)
-        | Action::ReleaseNode(_)
-        | Action::ReleaseClaim => announce(None),
     }
 }

@@ -1,7 +1,7 @@
 //! What `observe` does in place of an action.
 
 use crate::{
-    model::{Annotation, Annotations, ConditionStatus, ConditionType, Eviction, Node, Taint},
+    model::{Annotation, Annotations, ConditionStatus, ConditionType, Eviction, FINALIZER, Node, Taint},
     policy::{Action, Facts},
 };
 use jiff::Timestamp;
@@ -11,7 +11,7 @@ use std::sync::Arc;
 pub fn pretend(action: &Action, facts: &mut Facts, now: Timestamp) {
     facts.answers.dry_run = true;
     match action {
-        Action::Annotate(annotations) => {
+        Action::Annotate(annotations) | Action::Force(annotations) => {
             if let Some(claim) = &mut facts.observed.claim {
                 Arc::make_mut(claim).meta.annotate(annotations);
             }
@@ -27,15 +27,28 @@ pub fn pretend(action: &Action, facts: &mut Facts, now: Timestamp) {
                 node.meta.deleted = Some(now);
             }
         }
-        Action::Evict(pods) | Action::DeletePods(pods, _) => {
-            facts.answers.evictions.extend(pods.iter().map(|pod| (pod.uid.clone(), Eviction::Accepted)));
+        Action::ReleaseNode(name) => {
+            if let Some(node) = node_named(name, facts) {
+                node.meta.finalizers.retain(|finalizer| finalizer != FINALIZER);
+            }
+        }
+        Action::ReleaseClaim => {
+            if let Some(claim) = &mut facts.observed.claim {
+                Arc::make_mut(claim).meta.finalizers.retain(|finalizer| finalizer != FINALIZER);
+            }
+        }
+        Action::WarnTenants(events) => {
+            facts.answers.warned = Some((events.iter().map(|(pod, _)| pod.uid.clone()).collect(), true));
+        }
+        Action::Post(_) => facts.answers.posted = Some(true),
+        Action::Evict(pods) | Action::TryEvict(pods) | Action::DeletePods(pods, _) => {
+            facts.answers.evictions.extend(pods.iter().map(|pod| (pod.uid.clone(), Eviction::Pretended)));
         }
         Action::Terminate(_) => facts.answers.terminate = Some(Ok(())),
         Action::DeleteClaim
-        | Action::ReleaseNode(_)
         | Action::Record(_)
         | Action::RecordAgain(_)
-        | Action::ReleaseClaim
+        | Action::NotifyTenants(_)
         | Action::Notify(_)
         | Action::TakeOver => {}
     }

@@ -2,19 +2,20 @@
 
 mod act;
 mod dry_run;
+mod log;
 mod read;
 
 use super::Cluster;
 use crate::{
     model::{Claim, Class, Code, Fault, Task},
-    policy::{self, Decision, Facts, Need, Outcome, Status, Step},
+    policy::{self, Decision, Facts, Need, Outcome, Preview, Status, Step},
 };
 use jiff::Timestamp;
 use std::time::Duration;
 use tracing::debug;
 
 /// Far more than a pass takes. It ends one that loses every conflict.
-const MAX_ROUNDS: usize = 16;
+const MAX_ROUNDS: usize = 24;
 /// After this many, reads are taken to be too slow for now.
 const MAX_STALE_ROUNDS: usize = 3;
 
@@ -79,7 +80,14 @@ impl Cluster {
 
     /// Where a terminating claim stands. It only reads.
     pub async fn status(&self, claim: &Claim, facts: &mut Facts) -> Result<Status, Fault> {
+        facts.recall_refusals();
         self.answer(facts, |facts| policy::status(claim, facts, &self.policy, self.clock.now())).await
+    }
+
+    /// What a termination with a deadline that far off would do to the pods. It only reads.
+    pub async fn preview(&self, facts: &mut Facts, deadline: Option<Duration>) -> Result<Preview, Fault> {
+        facts.recall_refusals();
+        self.answer(facts, |facts| policy::preview(facts, &self.policy, self.clock.now(), deadline)).await
     }
 
     async fn decide(&self, facts: &mut Facts) -> Result<Decision, Fault> {

@@ -7,7 +7,11 @@ use crate::{
     model::{Claim, Fault, Hint, InstanceId, Node, Provider, Task, Uid},
     policy::{Facts, Need},
 };
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 use tokio::time::Instant;
 
 /// While proofs are wanted, one comes about every second.
@@ -53,13 +57,13 @@ impl Cluster {
             Need::KeptVolumes => self.read_kept_volumes(facts).await?,
             Need::Identity => facts.observed.identity = Some(self.identity().await?),
             Need::Protection => {
-                facts.observed.protection = match self.ec2.protection(&instance_id(facts)?).await {
-                    Ok(protection) => Some(protection),
-                    Err(fault) if fault.is_outage() => return Err(fault),
-                    // This only improves an explanation, so its permission is optional.
-                    Err(_) => Some(None),
+                let protection = self.ec2.protection(&instance_id(facts)?).await;
+                if let Some(outage) = protection.as_ref().err().filter(|fault| fault.is_outage()) {
+                    return Err(outage.clone());
                 }
+                facts.observed.protection = Some(protection);
             }
+            Need::Owners => self.read_owners(facts).await,
             Need::ZonalShifts => facts.observed.zonal_shifts = Some(self.zonal_shifts().await?),
         }
         Ok(())
@@ -126,6 +130,7 @@ impl Cluster {
             facts.observed.pods = None;
             facts.observed.read_at.pods = None;
             facts.observed.budgets = None;
+            facts.observed.owners = None;
             facts.observed.kept_volumes = None;
         }
         facts.observed.attachments =
@@ -198,10 +203,23 @@ impl Cluster {
         let namespaces: BTreeSet<_> = pods.iter().map(|pod| &pod.namespace).collect();
         let mut budgets = vec![];
         for namespace in namespaces {
-            budgets.extend(self.api.budgets(namespace, pods).await?);
+            budgets.extend(self.api.budgets(namespace).await?);
         }
         facts.observed.budgets = Some(budgets);
         Ok(())
+    }
+
+    async fn read_owners(&self, facts: &mut Facts) {
+        let label = self.policy.owner_label.as_deref().unwrap_or_default();
+        let pods = facts.observed.pods.as_deref().unwrap_or_default();
+        let namespaces: BTreeSet<_> = pods.iter().map(|pod| pod.namespace.clone()).collect();
+        let mut owners = BTreeMap::new();
+        for namespace in namespaces {
+            if let Some(owner) = self.known_owners.of(&namespace, label, &*self.api).await {
+                owners.insert(namespace, owner);
+            }
+        }
+        facts.observed.owners = Some(owners);
     }
 
     async fn read_kept_volumes(&self, facts: &mut Facts) -> Result<(), Fault> {

@@ -32,6 +32,7 @@ impl Worker {
                     let Some(hints) = self.news_once_current(&message).await else { return Ok(Fate::Returned) };
                     self.ours(hints)
                 }
+                Body::Post(post) => return self.post(&post).await,
                 Body::Lifecycle | Body::Other => return Ok(Fate::Ignored),
                 Body::Newer(version) => return self.put_back(source, message, version).await,
                 Body::Foreign(cluster) => {

@@ -3,6 +3,7 @@
 mod handle;
 mod lanes;
 mod outbox;
+mod post;
 mod receive;
 mod task;
 

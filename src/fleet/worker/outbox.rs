@@ -3,7 +3,7 @@
 use crate::{
     fleet::Cluster,
     message,
-    model::{Fault, Task, secs},
+    model::{Fault, Post, Task, secs},
     queue::{Message, Queue, send_patiently},
 };
 use std::{pin::pin, sync::Arc, time::Duration};
@@ -33,7 +33,14 @@ impl Outbox {
 
     /// Waits out an outage of the work queue.
     pub async fn send(&self, task: &Task, delay: Duration) -> Result<(), Fault> {
-        let message = message::encode(task, &self.cluster.policy.cluster).into();
+        self.send_own(message::encode(task, &self.cluster.policy.cluster).into(), delay).await
+    }
+
+    pub async fn send_post(&self, post: &Post, delay: Duration) -> Result<(), Fault> {
+        self.send_own(message::encode_post(post, &self.cluster.policy.cluster).into(), delay).await
+    }
+
+    async fn send_own(&self, message: Message, delay: Duration) -> Result<(), Fault> {
         let mut send = pin!(send_patiently(&*self.work, &message, delay, &self.cluster.telemetry.health));
         if let Ok(result) = timeout(STUCK_AFTER, &mut send).await {
             return result;

@@ -44,7 +44,7 @@ pub fn will_be_taken(cx: Context, claim: &Claim, cause: Cause, ends_at: Timestam
     });
     let deadline = match rule.unwrap_or_default() {
         OnWarning::Delete => vec![],
-        OnWarning::DeleteWithDeadline => claim.shorten_deadline(ends_at.minus(WARNING_MARGIN), cx.now),
+        OnWarning::DeleteWithDeadline => claim.shorten_deadline(ends_at.minus(WARNING_MARGIN), cause.into(), cx.now),
     };
     let actions = if claim.is_terminating() {
         if deadline.is_empty() {

@@ -40,8 +40,7 @@ impl Entry {
 }
 
 fn entries(claim: &Claim) -> Vec<Entry> {
-    let json = claim.meta.annotation(Annotation::Maintenance);
-    json.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+    claim.meta.json(Annotation::Maintenance).unwrap_or_default()
 }
 
 /// When the claim is to be deleted, if its schedule says so.
@@ -67,7 +66,7 @@ pub fn schedule(cx: Context, claim: &Claim, event: &str, start: Option<Timestamp
     // The soonest are kept first, and then the latest cancellations.
     entries.sort_by_key(|entry| (entry.start.is_none(), entry.start, Reverse(entry.as_of)));
     entries.truncate(MAX_ENTRIES);
-    let annotate = Action::Annotate(vec![(Annotation::Maintenance, serde_json::to_string(&entries).ok())]);
+    let annotate = Action::Annotate(vec![Annotation::Maintenance.json(&entries)]);
     let notify = match start {
         Some(start) => Action::warn("MaintenanceScheduled", format!("AWS maintenance starts at {start}")),
         None => Action::notify("MaintenanceCancelled", "AWS maintenance is cancelled or over"),

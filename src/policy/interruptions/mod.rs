@@ -25,7 +25,7 @@ pub fn plan(cx: Context, claim: &Claim) -> Planned {
     if let Some(plan) = Plan::after_failure(cx) {
         return Ok(plan);
     }
-    match (&cx.facts.task.hint, cx.facts.order) {
+    match (&cx.facts.task.hint, &cx.facts.order) {
         (Hint::Follow { .. } | Hint::Orphan { .. }, _) => Ok(Plan::ignore("the instance has a claim")),
         (_, Some(order)) => ordered(cx, claim, order),
         (Hint::Node { name, .. }, None) => node_deleted(cx, claim, name),
@@ -40,14 +40,13 @@ pub fn plan(cx: Context, claim: &Claim) -> Planned {
 }
 
 /// An operator has named the claim, so only a sign of the wrong cluster, region or account stops its deletion.
-fn ordered(cx: Context, claim: &Claim, order: Order) -> Planned {
+fn ordered(cx: Context, claim: &Claim, order: &Order) -> Planned {
     if let Inspection::Unconfirmed(blocker) = inspect(cx)?
-        && deletion::points_elsewhere(cx, blocker.reason())
+        && deletion::points_elsewhere(cx, blocker.in_words(cx).reason)
     {
         return Ok(Plan::pause(Pause::unconfirmed(cx, &[blocker])));
     }
-    let deadline = order.deadline.map_or(vec![], |deadline| claim.shorten_deadline(deadline, cx.now));
-    Ok(Plan::act(Step::Inspect, delete(order.cause, deadline)))
+    Ok(Plan::act(Step::Inspect, delete(order.cause, order.deadline_for(claim, cx.now))))
 }
 
 fn node_deleted(cx: Context, claim: &Claim, name: &str) -> Planned {

@@ -21,7 +21,7 @@ pub fn missing_writes(cx: Context) -> Vec<Action> {
 }
 
 fn record_deadline(cx: Context, claim: &Claim) -> Option<Action> {
-    let mut changes = cx.facts.ordered_deadline().map_or(vec![], |ordered| claim.shorten_deadline(ordered, cx.now));
+    let mut changes = cx.facts.order.as_ref().map_or(vec![], |order| order.deadline_for(claim, cx.now));
     if changes.is_empty() && !claim.meta.annotations.contains_key(&Annotation::Deadline) {
         changes.extend(claim.grace_deadline().map(|deadline| Annotation::Deadline.at(deadline)));
     }

@@ -1,13 +1,16 @@
-//! Which pods leave a Node next, and which of them hold it.
+//! Emptying a Node, one tier of pods at a time.
 
-use super::unfinished::{Unfinished, can_run_pods};
+use super::{
+    pods::{FINALIZER_PATIENCE, blockers, is_due_for_deletion, next_tier, to_leave},
+    unfinished::{Unfinished, can_run_pods},
+};
 use crate::{
-    model::{Annotation, ConditionType, Eviction, Instance, Pod, PodPhase, TimeExt, secs},
+    model::{Annotation, ConditionType, Eviction, Instance, Pod, TimeExt, secs},
     policy::{
-        action::Action,
+        action::{Action, KubeEvent},
         context::Context,
         facts::Need,
-        phase::{Blocker, Drain, Phase, Removals},
+        phase::{Drain, Phase, Removals},
     },
 };
 use jiff::Timestamp;
@@ -18,7 +21,10 @@ const MIN_DRAIN: Duration = secs(5);
 
 /// Unfinished until this pass has had an answer about each pod whose turn it is.
 pub fn evict<'a>(cx: Context<'a>, instance: &'a Instance) -> Result<Option<Unfinished<'a>>, Need> {
-    let pods = pods_to_leave(cx, instance)?;
+    if !can_run_pods(cx, instance)? {
+        return Ok(None);
+    }
+    let pods = to_leave(cx)?;
     let is_unasked = |pod: &Pod| cx.facts.eviction(pod).is_none();
     let grace = secs(cx.deadline().map_or(0, |deadline| deadline.after(cx.now).as_secs()).max(1));
     // A pod that is already leaving is hurried only if it would outstay the deadline.
@@ -27,7 +33,7 @@ pub fn evict<'a>(cx: Context<'a>, instance: &'a Instance) -> Result<Option<Unfin
     let mut delete = pods.clone();
     delete.retain(|pod| is_unasked(pod) && is_due_for_deletion(cx, pod) && outstays(pod));
     let mut evict = next_tier(cx, &pods);
-    evict.retain(|pod| is_unasked(pod) && !is_do_not_disrupt(cx, pod));
+    evict.retain(|pod| is_unasked(pod) && !pod.is_do_not_disrupt(cx.now));
     if delete.is_empty() && evict.is_empty() {
         return Ok(None);
     }
@@ -36,27 +42,28 @@ pub fn evict<'a>(cx: Context<'a>, instance: &'a Instance) -> Result<Option<Unfin
 
 /// Unfinished until the Node is empty.
 pub fn drain<'a>(cx: Context<'a>, instance: &'a Instance) -> Result<Option<Unfinished<'a>>, Need> {
-    let pods = pods_to_leave(cx, instance)?;
+    if !can_run_pods(cx, instance)? {
+        return Ok(None);
+    }
+    let pods = to_leave(cx)?;
     let Some(&first_pod) = pods.first() else { return Ok(None) };
 
-    let (mut blockers, mut failure) = (vec![], None);
-    for &pod in &pods {
-        match cx.facts.eviction(pod) {
-            Some(Eviction::Undeletable(why)) => blockers.push(Blocker::DeletionRefused { pod, why }),
-            Some(Eviction::Failed(fault)) => failure = failure.or(Some(fault)),
-            Some(Eviction::Accepted | Eviction::Budget { .. } | Eviction::Refused(_) | Eviction::Postponed) | None => {}
+    let (mut failure, mut retry_after) = (None, None);
+    for answer in pods.iter().filter_map(|pod| cx.facts.eviction(pod)) {
+        if let Eviction::Failed(fault) = answer {
+            failure = failure.or(Some(fault));
+        } else if let Eviction::Budget { retry_after: asked_for, .. } = answer {
+            retry_after = retry_after.max(*asked_for);
         }
-    }
-    for pod in next_tier(cx, &pods) {
-        blockers.extend(what_holds(cx, pod)?);
     }
     let drain = Drain {
         first_pod,
         last_departure: pods.iter().filter_map(|pod| departure(cx, pod)).max(),
         next_change: pods.iter().filter_map(|pod| next_change(cx, pod)).min(),
+        retry_after,
         failure,
     };
-    Ok(Some(Unfinished { phase: Phase::Drain(drain), blockers }))
+    Ok(Some(Unfinished { phase: Phase::Drain(drain), blockers: blockers(cx)? }))
 }
 
 /// Unfinished until `MIN_DRAIN` after the taint.
@@ -77,6 +84,11 @@ pub fn late_pods<'a>(cx: Context<'a>, instance: &'a Instance) -> Result<Option<U
 }
 
 impl Removals<'_> {
+    /// Those to delete that are not merely being hurried.
+    pub fn forced(&self) -> impl Iterator<Item = &Pod> {
+        self.delete.iter().copied().filter(|pod| pod.deleted.is_none())
+    }
+
     pub fn actions(&self, cx: Context) -> Result<Vec<Action>, Need> {
         // Pods are listed by Node name, and names are reused.
         cx.live_node()?;
@@ -85,6 +97,11 @@ impl Removals<'_> {
         if !self.delete.is_empty() {
             actions.push(Action::DeletePods(owned(&self.delete), self.grace));
         }
+        if self.forced().next().is_some() {
+            let event =
+                KubeEvent::warning("DeadlineReached", "Its Node's deadline has come, so it is deleted and not evicted");
+            actions.push(Action::NotifyTenants(self.forced().map(|pod| (pod.into(), event.clone())).collect()));
+        }
         if !self.evict.is_empty() {
             actions.push(Action::Evict(owned(&self.evict)));
         }
@@ -92,82 +109,22 @@ impl Removals<'_> {
     }
 }
 
-/// By tier and then by name, so that a block names the same pod each time.
-fn pods_to_leave<'a>(cx: Context<'a>, instance: &Instance) -> Result<Vec<&'a Pod>, Need> {
-    if !can_run_pods(cx, instance)? {
-        return Ok(vec![]);
-    }
-    let mut pods: Vec<&Pod> = cx.pods()?.iter().collect();
-    pods.retain(|pod| !pod.is_finished() && !pod.stays(cx.now) && !is_given_up(cx, pod));
-    pods.sort_by_key(|pod| (pod.tier(), &pod.namespace, &pod.name));
-    Ok(pods)
-}
-
-/// The pods of the lowest tier that still need an eviction. One that is due for deletion is not among them, so from then
-/// on its budget is no blocker, whoever drives.
-fn next_tier<'a>(cx: Context, pods: &[&'a Pod]) -> Vec<&'a Pod> {
-    let lowest = pods.first().map(|pod| pod.tier());
-    let needs_eviction = |pod: &Pod| pod.deleted.is_none() && !is_due_for_deletion(cx, pod);
-    pods.iter().copied().filter(|pod| Some(pod.tier()) == lowest && needs_eviction(pod)).collect()
-}
-
-/// The API server's answer if this pass has one, and otherwise the answer that the budgets foretell.
-fn what_holds<'a>(cx: Context<'a>, pod: &'a Pod) -> Result<Option<Blocker<'a>>, Need> {
-    if is_do_not_disrupt(cx, pod) {
-        return Ok(Some(Blocker::DoNotDisrupt(pod)));
-    }
-    Ok(match cx.facts.eviction(pod) {
-        None => predict(cx, pod)?,
-        Some(Eviction::Budget { name, retry_after }) => {
-            Some(Blocker::Budget { pod, budget: name, retry_after: *retry_after })
-        }
-        Some(Eviction::Refused(why)) => Some(Blocker::EvictionRefused { pod, why }),
-        Some(Eviction::Accepted | Eviction::Undeletable(_) | Eviction::Postponed | Eviction::Failed(_)) => None,
-    })
-}
-
-/// The eviction API's own rules, applied to the budgets' status.
-fn predict<'a>(cx: Context<'a>, pod: &'a Pod) -> Result<Option<Blocker<'a>>, Need> {
-    if pod.phase == PodPhase::Pending {
-        return Ok(None);
-    }
-    let covering: Vec<_> = cx.budgets()?.iter().filter(|budget| budget.covers.contains(&pod.uid)).collect();
-    Ok(match covering[..] {
-        [] => None,
-        [budget] if budget.allows_healthy || (!pod.ready && budget.allows_unhealthy) => None,
-        [budget] => Some(Blocker::Budget { pod, budget: &budget.name, retry_after: None }),
-        [first, second, ..] => Some(Blocker::TwoBudgets { pod, budgets: [&first.name, &second.name] }),
-    })
-}
-
-fn is_do_not_disrupt(cx: Context, pod: &Pod) -> bool {
-    pod.protected_until().is_some_and(|until| cx.now < until)
-}
-
-/// Only by being deleted now can it have its grace period before the deadline.
-fn is_due_for_deletion(cx: Context, pod: &Pod) -> bool {
-    cx.deadline().is_some_and(|deadline| cx.now.plus(pod.grace) >= deadline)
-}
-
-/// Admission will not delete it, and an operator's deadline has passed.
-fn is_given_up(cx: Context, pod: &Pod) -> bool {
-    cx.facts.overrides_admission()
-        && cx.facts.ordered_deadline().is_some_and(|deadline| cx.now >= deadline)
-        && matches!(cx.facts.eviction(pod), Some(Eviction::Undeletable(_)))
-}
-
 /// When it set off, if it has.
 fn departure(cx: Context, pod: &Pod) -> Option<Timestamp> {
     if let Some(gone_by) = pod.deleted {
         return Some(gone_by.minus(pod.grace).min(cx.now));
     }
-    // A pretended eviction moves no pod, so in `observe` a held pod ends as a stall.
-    let just_evicted = cx.facts.eviction(pod) == Some(&Eviction::Accepted) && !cx.facts.answers.dry_run;
+    let just_evicted = cx.facts.eviction(pod) == Some(&Eviction::Accepted);
     just_evicted.then_some(cx.now)
 }
 
 fn next_change(cx: Context, pod: &Pod) -> Option<Timestamp> {
     let falls_due = cx.deadline().filter(|_| pod.deleted.is_none()).map(|deadline| deadline.minus(pod.grace));
     let counts_as_stuck = pod.stuck_at().map(|stuck| stuck.plus(secs(1)));
-    [falls_due, pod.protected_until(), counts_as_stuck].into_iter().flatten().filter(|time| *time > cx.now).min()
+    let is_kept = pod.deleted.filter(|_| !pod.finalizers.is_empty()).map(|gone_by| gone_by.plus(FINALIZER_PATIENCE));
+    [falls_due, pod.protected_until(), counts_as_stuck, is_kept]
+        .into_iter()
+        .flatten()
+        .filter(|time| *time > cx.now)
+        .min()
 }

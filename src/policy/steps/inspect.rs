@@ -4,7 +4,8 @@
 use super::unfinished::Unfinished;
 use crate::{
     model::{
-        Claim, ConditionType, Description, Ending, Instance, InstanceState, Provider, Reason, TimeExt, mins, secs,
+        Claim, ConditionType, Description, Ending, FINALIZER, Instance, InstanceState, Provider, Reason, TimeExt, mins,
+        secs,
     },
     policy::{
         context::Context,
@@ -53,6 +54,18 @@ pub fn inspect(cx: Context<'_>) -> Result<Inspection<'_>, Need> {
 pub fn reappeared<'a>(cx: Context<'a>, _: &'a Instance) -> Result<Option<Unfinished<'a>>, Need> {
     let recorded = cx.facts.claim().and_then(|claim| claim.conditions.block_reason());
     Ok((recorded == Some(Reason::InstanceNotVisible)).then(|| Phase::Reappeared.into()))
+}
+
+/// Other controllers' finalizers on the claim and on its Nodes, once those are being deleted.
+pub fn other_finalizers(facts: &Facts) -> Vec<Blocker<'_>> {
+    let claim = facts.claim().map(|claim| ("NodeClaim", &claim.meta));
+    let nodes = facts.nodes().map(|node| ("Node", &node.meta));
+    let mut blockers = vec![];
+    for (kind, meta) in claim.into_iter().chain(nodes).filter(|(_, meta)| meta.deleted.is_some()) {
+        let others = (0..meta.finalizers.len()).filter(|index| meta.finalizers[*index] != FINALIZER);
+        blockers.extend(others.map(|index| Blocker::Finalizer { kind, meta, index }));
+    }
+    blockers
 }
 
 fn without_instance(cx: Context<'_>) -> Result<Inspection<'_>, Need> {

@@ -4,6 +4,7 @@ pub mod cordon;
 pub mod detach;
 pub mod drain;
 pub mod inspect;
+pub mod pods;
 pub mod terminate;
 mod unfinished;
 

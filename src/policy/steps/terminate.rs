@@ -39,7 +39,7 @@ pub fn hold<'a>(cx: Context<'a>, instance: &'a Instance) -> Result<Option<Unfini
 
 /// As far as they have been read. Whoever makes the call learns more from its answer, so this asks for nothing.
 pub fn blockers<'a>(cx: Context<'a>, instance: &'a Instance) -> Vec<Blocker<'a>> {
-    let protection = cx.facts.observed.protection.flatten();
+    let protection = cx.facts.observed.protection.clone().and_then(Result::ok).flatten();
     let protected = protection.map(|protection| Blocker::Protected { instance: &instance.id, protection });
     zonal_shift(cx).into_iter().chain(protected).collect()
 }

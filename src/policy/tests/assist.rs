@@ -73,3 +73,28 @@ fn assist_writes_its_own_failure_on_a_claim_only_if_it_lasts() {
     };
     assert_eq!((writes(59), writes(60)), (false, true));
 }
+
+#[test]
+fn a_stuck_volume_is_named_beside_a_karpenter_that_writes_no_conditions() {
+    let reason_after = |seconds| {
+        let mut facts = with_pods(deleting(mins(2), running(), |_| {}), vec![]);
+        facts.observed.attachments =
+            vec![Arc::new(Attachment { meta: node().meta, node: "node".into(), volume: Some("data".into()) })];
+        facts.observed.kept_volumes = Some(vec![]);
+        facts.task.memory.pods = Some(PodCount { count: 0, since: ago(secs(seconds)) });
+        let outcome = decide(&facts, &Policy { mode: Mode::Assist, ..policy() }, NOW).unwrap().outcome(&facts, None);
+        if let Some(Outcome::Blocked { block, .. }) = outcome { Some(block.reason) } else { None }
+    };
+    assert_eq!((reason_after(29), reason_after(30)), (None, Some(Reason::VolumeAttachment)));
+}
+
+#[test]
+fn a_dry_run_is_only_for_the_leaving_tier_of_a_drain_that_stands_still() {
+    let asked = |seconds| {
+        let mut facts =
+            with_pods(deleting(mins(1), running(), |_| {}), vec![pod("web"), Pod { daemon: true, ..pod("agent") }]);
+        facts.task.memory.pods = Some(PodCount { count: 2, since: ago(secs(seconds)) });
+        decide(&facts, &Policy { mode: Mode::Assist, ..policy() }, NOW).unwrap().actions().to_vec()
+    };
+    assert_eq!((asked(14), asked(15)), (vec![], vec![Action::TryEvict(vec![pod("web")])]));
+}

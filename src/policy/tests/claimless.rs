@@ -29,14 +29,14 @@ fn an_instance_in_mid_launch_is_no_orphan() {
 fn a_follow_that_cannot_check_a_cached_claim_is_retried() {
     let mut facts = deleting(mins(1), running(), |_| {});
     facts.answers.failure = Some(Fault::unavailable("refused"));
-    facts.task.hint = Hint::Follow { record: Box::new(Record::of_claim(&claim(), &policy().cluster)) };
+    facts.task.hint = Hint::Follow { record: Box::new(Record::of_claim(&claim(), &policy().cluster, NOW)) };
     assert!(matches!(outcome(&facts), Some(Outcome::Retry { wait: Wait::Error, .. })));
 }
 
 #[test]
 fn a_claim_that_another_replica_released_is_recorded_again_but_counted_once() {
     let follow = |finished_by, karpenter, outlived_claim| {
-        let record = Box::new(Record { finished_by, ..Record::of_claim(&claim(), &policy().cluster) });
+        let record = Box::new(Record { finished_by, ..Record::of_claim(&claim(), &policy().cluster, NOW) });
         let mut facts = Facts::new(Task::of_event(Hint::Follow { record }, NOW), karpenter);
         facts.observed.description = Some((Description::Found(instance(InstanceState::Terminated)), NOW));
         facts.task.memory.outlived_claim = outlived_claim;

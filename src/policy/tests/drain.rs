@@ -16,17 +16,17 @@ fn a_pod_is_waited_for_until_a_minute_past_its_deletion_time() {
 
 #[test]
 fn a_protected_pod_is_deleted_when_its_grace_period_would_pass_the_deadline() {
-    let first_action = |left: i64| {
+    let grace_given = |left: i64| {
         let facts = deleting(mins(1), running(), |claim| {
             claim.meta.annotate(&vec![Annotation::Deadline.at(NOW + jiff::SignedDuration::from_secs(left))])
         });
         let facts = with_pods(facts, vec![Pod { do_not_disrupt: Some("true".into()), ..pod("job") }]);
-        match &decide(&facts, &policy(), NOW).unwrap().actions()[0] {
+        decide(&facts, &policy(), NOW).unwrap().actions().iter().find_map(|action| match action {
             Action::DeletePods(_, grace) => Some(grace.as_secs()),
             _ => None,
-        }
+        })
     };
-    assert_eq!([31, 30, 7, -100].map(first_action), [None, Some(30), Some(7), Some(1)]);
+    assert_eq!([31, 30, 7, -100].map(grace_given), [None, Some(30), Some(7), Some(1)]);
 }
 
 #[test]
@@ -47,9 +47,10 @@ fn an_assessment_has_every_blocker_of_its_phase_and_is_the_same_in_every_mode() 
     facts.answers.evictions.insert(pod("db").uid, Eviction::Refused("no".into()));
     for mode in [Mode::Own, Mode::Assist, Mode::Observe] {
         let policy = Policy { mode, ..policy() };
-        let assessment = assess::assess(context::Context { facts: &facts, policy: &policy, now: NOW }).unwrap();
+        let cx = context::Context { facts: &facts, policy: &policy, now: NOW };
+        let assessment = assess::assess(cx).unwrap();
         assert!(matches!(assessment.phase, phase::Phase::Drain(_)));
-        let reasons: Vec<_> = assessment.blockers.iter().map(|blocker| blocker.reason()).collect();
+        let reasons: Vec<_> = assessment.blockers.iter().map(|blocker| blocker.in_words(cx).reason).collect();
         assert_eq!(reasons, [Reason::EvictionRefused, Reason::DoNotDisrupt, Reason::PodDisruptionBudget]);
     }
 }

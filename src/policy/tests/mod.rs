@@ -3,6 +3,7 @@
 mod assist;
 mod claimless;
 mod drain;
+mod force;
 mod gone;
 
 use super::*;
@@ -23,7 +24,7 @@ fn deleting(since: Duration, description: Description, edit: impl FnOnce(&mut Cl
         pods: Some(vec![]),
         budgets: Some(vec![]),
         identity: Some(Identity::Matched),
-        protection: Some(None),
+        protection: Some(Ok(None)),
         zonal_shifts: Some(ZonalShifts::default()),
         ..facts.observed
     };

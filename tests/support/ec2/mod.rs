@@ -103,6 +103,7 @@ pub struct Script {
     /// Terminate calls to throttle.
     pub throttles: u32,
     /// The status and code with which every call fails.
+    pub denied_actions: Vec<&'static str>,
     pub outage: Option<(u16, &'static str)>,
     /// Lookups by id fail for it, and filters are silent about it or fail as a whole.
     pub disrupted_zone: Option<&'static str>,
@@ -209,7 +210,9 @@ impl Ec2 {
         let form: Form = url::form_urlencoded::parse(body.as_bytes()).into_owned().collect();
         let mut action = form.get("Action").cloned().unwrap_or_default();
         if action == "GetCallerIdentity" {
-            let result = format!("<GetCallerIdentityResult><Account>{ACCOUNT}</Account></GetCallerIdentityResult>");
+            let result = format!(
+                "<GetCallerIdentityResult><Account>{ACCOUNT}</Account><Arn>arn:aws:iam::{ACCOUNT}:user/operator</Arn></GetCallerIdentityResult>"
+            );
             return (StatusCode::OK, format!("<GetCallerIdentityResponse>{result}</GetCallerIdentityResponse>"));
         }
         let script = &mut *ec2.script();
@@ -219,6 +222,9 @@ impl Ec2 {
         let dry_run = || Err((412, "DryRunOperation", "it would have succeeded".into()));
         let result = match (script.outage, action.as_str()) {
             (Some((status, code)), _) => Err((status, code, "scripted outage".into())),
+            (_, action) if script.denied_actions.contains(&action) => {
+                Err((403, "UnauthorizedOperation", "denied".into()))
+            }
             (_, "TerminateInstances") if form.contains_key("DryRun") => {
                 action = "DryRun".into();
                 script.authorize(&ids, by_karpenter).and(dry_run())
@@ -227,6 +233,13 @@ impl Ec2 {
             (_, "DescribeInstances") => script.describe(&form, &mut ids, by_karpenter),
             (_, "DescribeInstanceAttribute") => script.attribute(&form),
             (_, "TerminateInstances") => script.terminate(&ec2, &ids, skip_os_shutdown, by_karpenter),
+            (_, "ModifyInstanceAttribute") => {
+                let machine = script.machines.get_mut(&form["InstanceId"]).unwrap();
+                let value = |name: &str| form.get(name).map(|value| value == "true");
+                machine.protected = value("DisableApiTermination.Value").unwrap_or(machine.protected);
+                machine.stop_protected = value("DisableApiStop.Value").unwrap_or(machine.stop_protected);
+                Ok("<return>true</return>".into())
+            }
             (_, "CreateTags") => script.create_tags(&form),
             _ => script.catalogue.map(|answer| answer(&action)).ok_or((400, "InvalidAction", action.clone())),
         };

@@ -1,0 +1,138 @@
+//! Shows each pod that a destructive command puts at stake, has the operator agree, and tells the pods' namespaces.
+
+use super::{
+    output::{cell, count, say, span, table},
+    runner::Job,
+    session::Session,
+};
+use crate::{
+    model::{Cause, Reason, TimeExt, secs},
+    policy::{KubeEvent, Order, PodAtStake},
+};
+use anyhow::{Context, bail};
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::Serialize;
+use std::time::Duration;
+
+const CONCURRENCY: usize = 32;
+
+/// What an operator has asked for.
+pub struct Request<'a> {
+    pub command: &'a str,
+    pub cause: Cause,
+    pub deadline: Option<Duration>,
+    pub overrides_admission: bool,
+    pub yes: bool,
+}
+
+#[derive(Serialize)]
+#[serde(transparent)]
+pub struct Stakes(Vec<JobStakes>);
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct JobStakes {
+    /// The claim, or the id of an orphan.
+    name: String,
+    pods: Vec<PodAtStake>,
+    other_pods: usize,
+}
+
+impl Stakes {
+    pub async fn find(session: &Session, jobs: &[Job], deadline: Option<Duration>) -> anyhow::Result<Self> {
+        let cluster = &session.cluster;
+        let of_job = async |job: &Job| {
+            let preview = cluster.preview(&mut cluster.locate(job.task(cluster.clock.now())), deadline).await?;
+            anyhow::Ok(JobStakes { name: job.short_name(), pods: preview.at_stake, other_pods: preview.others })
+        };
+        let jobs = stream::iter(jobs).map(of_job).buffered(CONCURRENCY).try_collect().await;
+        jobs.map(Self).context("nothing was changed: cannot list the pods at stake")
+    }
+
+    fn pods(&self) -> impl Iterator<Item = (&str, &PodAtStake)> {
+        self.0.iter().flat_map(|job| job.pods.iter().map(|pod| (job.name.as_str(), pod)))
+    }
+
+    pub fn as_text(&self) -> String {
+        let others: usize = self.0.iter().map(|job| job.other_pods).sum();
+        if self.pods().next().is_none() {
+            return format!("No pod is held or has its grace period cut. {} to evict.\n", count(others, "pod"));
+        }
+        let rows = self.pods().map(|(name, pod)| {
+            let held_by: Vec<_> = pod.held_by.iter().map(Reason::to_string).collect();
+            [
+                name.into(),
+                format!("{}/{}", pod.namespace, pod.pod),
+                cell(pod.owner.as_ref()),
+                cell(Some(held_by.join(","))),
+                fate(pod),
+            ]
+        });
+        table(["ON", "POD", "OWNER", "HELD BY", "GOES"], rows)
+            + &format!("{} to evict besides.\n", count(others, "pod"))
+    }
+
+    fn has(&self, pod: &PodAtStake) -> bool {
+        self.pods().any(|(_, shown)| shown.object.uid == pod.object.uid)
+    }
+}
+
+fn fate(pod: &PodAtStake) -> String {
+    let grace = pod.grace_cut_to_seconds.map_or(String::new(), |grace| format!(", with {} to stop", span(secs(grace))));
+    match pod.deleted_in_seconds {
+        None => "when it is let go".into(),
+        Some(0) => format!("deleted at once{grace}"),
+        Some(left) if pod.held_by.is_empty() => format!("evicted, or else deleted in {}", span(secs(left))),
+        Some(left) => format!("deleted in {}", span(secs(left))),
+    }
+}
+
+/// One question for all the jobs. The order's deadline counts from the answer.
+pub async fn agree(session: &Session, jobs: &[Job], intent: &str, request: &Request<'_>) -> anyhow::Result<Order> {
+    let shown = Stakes::find(session, jobs, request.deadline).await?;
+    let operator = session.confirm(&format!("{intent}\n\n{}", shown.as_text()), request.yes).await?;
+    // The question may have waited for hours.
+    if !request.yes {
+        let now = Stakes::find(session, jobs, request.deadline).await?;
+        if let Some((_, new)) = now.pods().find(|(_, pod)| !shown.has(pod)) {
+            bail!(
+                "nothing was changed: pod {}/{} has come to be at stake too. Run the command again",
+                new.namespace,
+                new.pod
+            );
+        }
+    }
+    let order = request.order(session, operator);
+    if request.deadline.is_some() {
+        warn_tenants(session, &shown, &order).await;
+    }
+    Ok(order)
+}
+
+impl Request<'_> {
+    pub fn order(&self, session: &Session, operator: Option<String>) -> Order {
+        Order {
+            cause: self.cause,
+            by: operator.map_or(self.command.into(), |operator| format!("{} by {operator}", self.command)),
+            deadline: self.deadline.map(|deadline| session.cluster.clock.now().plus(deadline)),
+            overrides_admission: self.overrides_admission,
+        }
+    }
+}
+
+async fn warn_tenants(session: &Session, stakes: &Stakes, order: &Order) {
+    let now = session.cluster.clock.now();
+    let event = |pod: &PodAtStake| {
+        let deleted_at = now.plus(secs(pod.deleted_in_seconds?)).whole();
+        let message = format!(
+            "Its Node is being removed ({}). If this pod is still on it, it will be deleted at {deleted_at}, whatever \
+             its PodDisruptionBudget or karpenter.sh/do-not-disrupt says",
+            order.by
+        );
+        Some((pod.object.clone(), KubeEvent::warning("WillBeForced", message)))
+    };
+    let events: Vec<_> = stakes.pods().filter_map(|(_, pod)| event(pod)).collect();
+    if let Err(fault) = session.cluster.notify_tenants(&events).await {
+        say(format_args!("warning: not every pod at stake has got its Event: {fault}"));
+    }
+}

@@ -1,0 +1,143 @@
+//! `status` for a terminal.
+
+use super::story::{Moment, Story};
+use crate::{
+    cli::output::{self, aligned, cell, count, fitted, relative, span, wrapped},
+    model::{Finding, Reason, TimeExt, secs},
+};
+use console::style;
+use jiff::Timestamp;
+use std::{cmp::Reverse, collections::BTreeMap};
+
+pub fn table(stories: &[Story], now: Timestamp) -> String {
+    let row = |story: &Story| {
+        let status = story.blocker.as_ref().map_or(cell(story.step), |_| blocker(story));
+        [cell(story.name.as_ref()), status, age(story), deadline(story, now), held_by(story)]
+    };
+    fitted(["NAME", "STATUS", "AGE", "DEADLINE", "HELD BY"], stories.iter().map(row))
+}
+
+pub fn wide_table(stories: &[Story], now: Timestamp) -> String {
+    let row = |story: &Story| {
+        let owners = distinct(story.blockers.iter().filter_map(|blocker| blocker.owner.clone()));
+        [
+            cell(story.name.as_ref()),
+            cell(story.step),
+            age(story),
+            cell(story.instance_id.as_ref()),
+            story.instance_state.clone().unwrap_or("<unknown>".into()),
+            blocker(story),
+            deadline(story, now),
+            cell(story.node_pool.as_ref()),
+            cell(story.node.as_ref()),
+            owners,
+            held_by(story),
+        ]
+    };
+    let header =
+        ["NAME", "STEP", "AGE", "INSTANCE", "STATE", "BLOCKER", "DEADLINE", "NODEPOOL", "NODE", "OWNERS", "HELD BY"];
+    output::table(header, stories.iter().map(row))
+}
+
+fn blocker(story: &Story) -> String {
+    let more = if story.blockers.len() > 1 { format!("+{}", story.blockers.len() - 1) } else { String::new() };
+    cell(story.blocker.as_ref().map(|block| format!("{}{more}", style(block.reason).red())))
+}
+
+fn age(story: &Story) -> String {
+    cell(story.age_seconds.map(|age| span(secs(age))))
+}
+
+fn deadline(story: &Story, now: Timestamp) -> String {
+    cell(story.deadline.map(|deadline| relative(deadline, now)))
+}
+
+/// Each workload as `namespace/name`.
+fn held_by(story: &Story) -> String {
+    distinct(story.blockers.iter().filter_map(|blocker| {
+        let name =
+            blocker.workload.as_deref().and_then(|workload| workload.rsplit('/').next()).or(blocker.pod.as_deref());
+        Some(format!("{}/{}", blocker.namespace.as_ref()?, name?))
+    }))
+}
+
+fn distinct(names: impl Iterator<Item = String>) -> String {
+    let mut seen = vec![];
+    for name in names {
+        if !seen.contains(&name) {
+            seen.push(name);
+        }
+    }
+    cell(Some(seen.join(",")))
+}
+
+pub fn summary(stories: &[Story]) -> String {
+    let mut reasons = BTreeMap::new();
+    for story in stories {
+        for reason in Reason::distinct(story.blockers.iter().map(|blocker| blocker.reason)) {
+            *reasons.entry(reason).or_insert(0) += 1;
+        }
+    }
+    let mut reasons: Vec<_> = reasons.into_iter().collect();
+    reasons.sort_by_key(|(_, claims)| Reverse(*claims));
+    let reasons: Vec<_> = reasons.iter().map(|(reason, claims)| format!("{claims} by {reason}")).collect();
+    let by = if reasons.is_empty() { String::new() } else { format!(" ({})", reasons.join(", ")) };
+    let blocked = stories.iter().filter(|story| story.blocker.is_some()).count();
+    let oldest = span(secs(stories.iter().filter_map(|story| story.age_seconds).max().unwrap_or(0)));
+    let line =
+        format!("{} terminating, the oldest for {oldest}; {blocked} blocked{by}.", count(stories.len(), "claim"));
+    wrapped(&line, "").trim_end().into()
+}
+
+pub fn story(story: &Story, now: Timestamp) -> String {
+    let state = story.instance_state.as_ref().map_or(String::new(), |state| format!(" ({state})"));
+    let set_by = story.deadline_set_by.as_deref().unwrap_or_default();
+    let fields = [
+        ("NodeClaim", cell(story.name.as_ref())),
+        ("NodePool", cell(story.node_pool.as_ref())),
+        ("Node", cell(story.node.as_ref())),
+        ("Instance", cell(story.instance_id.as_ref()) + &state),
+        ("Step", cell(story.step)),
+        (
+            "Deadline",
+            cell(story.deadline.map(|deadline| format!("{deadline} ({}), from {set_by}", relative(deadline, now)))),
+        ),
+    ];
+    let mut text = aligned(&fields.map(|(name, value)| format!("{name}:\t{value}\n")).concat());
+    if !story.timeline.is_empty() {
+        text += "\nTimeline:\n";
+        text.extend(story.timeline.iter().map(|moment| timeline_line(moment, now)));
+    }
+    text.extend(story.blockers.iter().map(blocker_lines));
+    // It may say more than the first blocker does, such as that a deadline is unreadable.
+    if let Some(block) = story.blocker.as_ref().filter(|block| Finding::block(&story.blockers).as_ref() != Some(block))
+    {
+        text += &format!("\nAs the claim shows it:\n{}", wrapped(&block.message, "  "));
+    }
+    if let (None, Some(note)) = (&story.blocker, &story.note) {
+        let is_known = story.step.is_some() && story.error.is_none();
+        let lead = if is_known { "No blocker was found" } else { "Note" };
+        text += &format!("\n{}", wrapped(&format!("{lead}: {note}."), ""));
+    }
+    let is_a_remedy = |command: &&String| story.blockers.iter().any(|blocker| blocker.remedy.as_ref() == Some(command));
+    if let Some(command) = story.command.as_ref().filter(|command| !is_a_remedy(command)) {
+        let has_pods = story.blockers.iter().any(|blocker| blocker.pod.is_some());
+        let lead = if has_pods { "To override all of this, after a list of the pods at stake" } else { "Next, run" };
+        text += &format!("\n{lead}:\n  {}\n", style(command).bold());
+    }
+    text
+}
+
+fn timeline_line(Moment { time, what }: &Moment, now: Timestamp) -> String {
+    let lead = format!("  {}   {:<10}   ", time.whole(), relative(*time, now));
+    lead.clone() + wrapped(what, &" ".repeat(lead.len())).trim_start()
+}
+
+fn blocker_lines(blocker: &Finding) -> String {
+    let mut text =
+        format!("\nBlocked by {}:\n{}", style(blocker.reason).red().bold(), wrapped(&(blocker.sentence() + "."), "  "));
+    if let Some(remedy) = &blocker.remedy {
+        text += &format!("  To lift it:\n    {}\n", style(remedy).bold());
+    }
+    text
+}

@@ -1,0 +1,119 @@
+//! A blocker in words, as `status`, `check` and the webhook show it. Its JSON is a stored format.
+
+use super::{Block, Claim, MAX_CHARS, Node, Pod, Reason, Uid, printable};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub reason: Reason,
+    /// With `namespace` and `name`, the object at fault.
+    pub kind: String,
+    pub namespace: Option<String>,
+    pub name: String,
+    pub pod: Option<String>,
+    /// Such as `Deployment/web`.
+    pub workload: Option<String>,
+    pub owner: Option<String>,
+    pub why: String,
+    /// A shell command that lifts it.
+    pub remedy: Option<String>,
+    /// Where its owners would look for an Event: the pod, then any budgets.
+    #[serde(skip)]
+    pub objects: Vec<ObjectRef>,
+}
+
+/// What an Event is about.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ObjectRef {
+    pub api_version: &'static str,
+    pub kind: &'static str,
+    pub namespace: Option<String>,
+    pub name: String,
+    pub uid: Uid,
+}
+
+impl From<&Claim> for ObjectRef {
+    fn from(Claim { meta, .. }: &Claim) -> Self {
+        Self {
+            api_version: "karpenter.sh/v1",
+            kind: "NodeClaim",
+            namespace: None,
+            name: meta.name.clone(),
+            uid: meta.uid.clone(),
+        }
+    }
+}
+
+impl From<&Node> for ObjectRef {
+    fn from(Node { meta, .. }: &Node) -> Self {
+        Self { api_version: "v1", kind: "Node", namespace: None, name: meta.name.clone(), uid: meta.uid.clone() }
+    }
+}
+
+impl From<&Pod> for ObjectRef {
+    fn from(pod: &Pod) -> Self {
+        let namespace = Some(pod.namespace.clone());
+        Self { api_version: "v1", kind: "Pod", namespace, name: pod.name.clone(), uid: pod.uid.clone() }
+    }
+}
+
+impl Finding {
+    /// One that is about no pod, and has no remedy.
+    pub fn new(reason: Reason, kind: &str, name: &str, why: impl AsRef<str>) -> Self {
+        Self {
+            reason,
+            kind: kind.into(),
+            namespace: None,
+            name: printable(name),
+            pod: None,
+            workload: None,
+            owner: None,
+            why: printable(why.as_ref()),
+            remedy: None,
+            objects: vec![],
+        }
+    }
+
+    pub fn pod_uid(&self) -> Option<&Uid> {
+        self.objects.first().map(|pod| &pod.uid)
+    }
+
+    pub fn sentence(&self) -> String {
+        let (Some(namespace), Some(pod)) = (&self.namespace, &self.pod) else { return self.why.clone() };
+        let workload = self.workload.as_deref().unwrap_or("no workload");
+        let owner = self.owner.as_ref().map_or(String::new(), |owner| format!(", owner {owner}"));
+        format!("Pod {namespace}/{pod} ({workload}{owner}) holds the Node: {}", self.why)
+    }
+
+    /// The first, and that there are more. The remedy comes last and whole, so that it can be pasted.
+    pub fn block(findings: &[Self]) -> Option<Block> {
+        let (first, others) = findings.split_first()?;
+        let mut message = first.sentence();
+        if !others.is_empty() {
+            message += ". There are more blockers, which `nodeclaim-reaper status` lists";
+        }
+        if let Some(remedy) = &first.remedy {
+            let with_remedy = format!("{message}. To lift it, run: {remedy}");
+            if with_remedy.len() <= MAX_CHARS {
+                message = with_remedy;
+            }
+        }
+        Some(Block::new(first.reason, message))
+    }
+
+    /// With each text cut to the size that we would have written.
+    pub fn bounded(self) -> Self {
+        let cut = |text: Option<String>| text.as_deref().map(printable);
+        Self {
+            kind: printable(&self.kind),
+            namespace: cut(self.namespace),
+            name: printable(&self.name),
+            pod: cut(self.pod),
+            workload: cut(self.workload),
+            owner: cut(self.owner),
+            why: printable(&self.why),
+            remedy: self.remedy.filter(|remedy| printable(remedy) == *remedy),
+            ..self
+        }
+    }
+}

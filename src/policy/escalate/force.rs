@@ -1,0 +1,131 @@
+//! Overrides budgets and do-not-disrupt by policy: warn each pod at stake, let the warning stand, then set a deadline.
+
+use super::next::Next;
+use crate::{
+    model::{Annotation, Claim, Eviction, ForceWarning, Pod, Post, PostType, Reason, TimeExt, secs},
+    policy::{
+        action::{Action, KubeEvent},
+        config::{ForceAfter, ForceRule},
+        context::Context,
+        facts::Need,
+        pause::Pause,
+        posts,
+        steps::pods,
+        turn::{self, Progress, Turn},
+    },
+};
+use jiff::Timestamp;
+
+/// When the claim has been terminating for `force_after`, if it is one that may be forced.
+fn earliest_force(cx: Context, claim: &Claim, pause: &Pause) -> Option<Timestamp> {
+    let ForceAfter::Terminating(after) = cx.policy.force.rule(claim).after else { return None };
+    may_be_overridden(cx, pause).then_some(claim.meta.deleted?.surely_plus(after))
+}
+
+/// A budget or an annotation can hide a webhook that refuses the eviction too, which only a dry run shows.
+pub fn ask_admission(cx: Context, claim: &Claim, pause: &Pause) -> Result<Option<Action>, Need> {
+    let warn_before = cx.policy.force.rule(claim).warn_before;
+    if earliest_force(cx, claim, pause).is_none_or(|earliest| cx.now < earliest.minus(warn_before)) {
+        return Ok(None);
+    }
+    let mut unasked = pods::next_tier(cx, &pods::to_leave(cx)?);
+    unasked.retain(|pod| cx.facts.eviction(pod).is_none());
+    Ok((!unasked.is_empty()).then(|| Action::TryEvict(unasked.into_iter().cloned().collect())))
+}
+
+pub fn next(cx: Context, claim: &Claim, pause: &Pause) -> Result<Next, Need> {
+    let rule = cx.policy.force.rule(claim);
+    let Some(earliest) = earliest_force(cx, claim, pause) else { return Ok(Next::Nothing) };
+    let warn_from = earliest.minus(rule.warn_before);
+    if cx.now < warn_from {
+        return Ok(Next::At(warn_from));
+    }
+
+    let at_stake = pods::at_stake(cx)?;
+    let covers_all = |warning: &ForceWarning| at_stake.iter().all(|pod| warning.pods.contains(&pod.uid));
+    let warned_at = claim.meta.json(Annotation::ForceWarning).filter(covers_all).map(|warning| warning.at);
+    let due = earliest.max(warned_at.unwrap_or(cx.now.whole()).surely_plus(rule.warn_before));
+    let deadline = due.max(cx.now).plus(rule.grace);
+    if claim.deadline().is_some_and(|current| current <= deadline) {
+        return Ok(Next::Nothing);
+    }
+    if warned_at.is_none() {
+        return Ok(warn(cx, claim, pause, &at_stake, rule, due));
+    }
+    // `observe` forgets its warnings, so it shows the force when one that was given on time would have stood.
+    let due = if cx.facts.answers.dry_run { earliest } else { due };
+    if cx.now < due {
+        return Ok(Next::At(due));
+    }
+    if !cx.facts.observed.karpenter.replaces_nodes() {
+        return Ok(Next::Nothing);
+    }
+    force_in_turn(cx, claim, pause, rule)
+}
+
+/// An operator's webhook that is moving a pod must not be, so every pod whose turn it is needs an answer.
+fn may_be_overridden(cx: Context, pause: &Pause) -> bool {
+    let is_tenants_choice = |reason| matches!(reason, Reason::PodDisruptionBudget | Reason::DoNotDisrupt);
+    let is_unanswered = |answer: &Eviction| matches!(answer, Eviction::Postponed | Eviction::Failed(_));
+    pause.findings.iter().all(|finding| is_tenants_choice(finding.reason))
+        && cx.facts.answers.failure.is_none()
+        && !cx.facts.answers.evictions.values().any(is_unanswered)
+}
+
+/// The Events first. The warning stands only from when all of them exist.
+fn warn(cx: Context, claim: &Claim, pause: &Pause, at_stake: &[&Pod], rule: ForceRule, due: Timestamp) -> Next {
+    let Some((warned, all_exist)) = &cx.facts.answers.warned else {
+        let node = claim.node_name.as_ref().unwrap_or(&claim.meta.name);
+        let event = |pod: &Pod| {
+            let deleted_at = due.plus(rule.grace.saturating_sub(pod.grace)).whole();
+            let message = format!(
+                "Node {node} must be removed. If this pod is still on it, it will be deleted at {deleted_at} or later, \
+                 whatever its PodDisruptionBudget or karpenter.sh/do-not-disrupt says"
+            );
+            (pod.into(), KubeEvent::warning("WillBeForced", message))
+        };
+        return Next::Now(vec![Action::WarnTenants(at_stake.iter().map(|pod| event(pod)).collect())]);
+    };
+    if !all_exist || at_stake.iter().any(|pod| !warned.contains(&pod.uid)) {
+        return Next::Nothing;
+    }
+    let warning = ForceWarning { at: cx.now.whole(), pods: warned.clone() };
+    let post =
+        Post { due: Some(due), ..posts::about(cx, claim, PostType::Warning, warning.at.as_second(), &pause.findings) };
+    let mut actions = posts::with(cx, Action::Annotate, vec![Annotation::ForceWarning.json(&warning)], post);
+    actions.push(Action::warn("ForceWarning", format!("Its pods have been warned, and it may be forced from {due}")));
+    Next::Now(actions)
+}
+
+fn force_in_turn(cx: Context, claim: &Claim, pause: &Pause, rule: ForceRule) -> Result<Next, Need> {
+    let (force, key) = (&cx.policy.force, Annotation::ForceTurn);
+    let progress = |other: &Claim| {
+        if force.group(other) != force.group(claim) || !other.meta.has_finalizer() {
+            Progress::Irrelevant
+        } else if other.meta.time(Annotation::ForcedAt) < other.meta.time(key) {
+            Progress::NotBegun
+        } else if other.deadline().is_some_and(|deadline| cx.now < deadline) {
+            Progress::UnderWay
+        } else {
+            Progress::Irrelevant
+        }
+    };
+    Ok(match turn::ask(cx, claim, key, rule.limit, progress)? {
+        Turn::Take => Next::Now(vec![Action::Annotate(vec![key.at(cx.now)])]),
+        Turn::Wait => Next::At(cx.now.plus(secs(2))),
+        Turn::StepBack if claim.meta.annotations.contains_key(&key) => {
+            Next::Now(vec![Action::Annotate(vec![(key, None)])])
+        }
+        Turn::StepBack => Next::Nothing,
+        Turn::Go => {
+            let deadline = cx.now.plus(rule.grace).whole();
+            let mut annotations = claim.shorten_deadline(deadline, "force_after", cx.now);
+            // The turn is restamped so that no replica's clock can date the force before it.
+            annotations.extend([Annotation::ForcedAt.at(cx.now), key.at(cx.now)]);
+            let post = posts::about(cx, claim, PostType::Forced, deadline.as_second(), &pause.findings);
+            let mut actions = posts::with(cx, Action::Force, annotations, Post { due: Some(deadline), ..post });
+            actions.push(Action::warn("Forced", format!("force_after has set the deadline to {deadline}")));
+            Next::Now(actions)
+        }
+    })
+}

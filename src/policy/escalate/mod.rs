@@ -1,0 +1,43 @@
+//! What follows when a block lasts, whoever drives: its owners are told, then warned, and then it is forced.
+
+mod force;
+mod next;
+mod tell;
+
+use crate::{
+    model::Claim,
+    policy::{
+        context::Context,
+        plan::{Plan, Planned, Then},
+        posts,
+    },
+};
+use next::Next;
+
+/// Goes on from a plan that ends in a block, if something is due. Otherwise has it wake when something will be.
+pub fn escalate(cx: Context, claim: &Claim, mut plan: Plan) -> Planned {
+    // A command's operator is watching, and has a deadline of their own to set.
+    let is_ours_to_do = cx.facts.order.is_none() && cx.facts.answers.terminate != Some(Ok(()));
+    let Then::Pause(pause) = &mut plan.then else { return Ok(plan) };
+    if pause.findings.is_empty() || !is_ours_to_do {
+        return Ok(plan);
+    }
+    // Before any write, since the answers may change the block.
+    if let Some(ask) = force::ask_admission(cx, claim, pause)? {
+        return Ok(Plan::act(plan.step, vec![ask]));
+    }
+    if let Some(free_at) = posts::busy_until(cx, claim) {
+        *pause = pause.clone().waking_by(free_at);
+        return Ok(plan);
+    }
+    for stage in [tell::next, force::next] {
+        match stage(cx, claim, pause)? {
+            Next::Nothing => {}
+            Next::At(time) => *pause = pause.clone().waking_by(time),
+            // The block goes on the claim first.
+            Next::Now(_) if !plan.actions.is_empty() => return Ok(Plan::act(plan.step, plan.actions)),
+            Next::Now(actions) => return Ok(Plan::act(plan.step, actions)),
+        }
+    }
+    Ok(plan)
+}

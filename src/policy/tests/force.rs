@@ -1,0 +1,106 @@
+//! Forcing, and telling a block's owners.
+
+use super::*;
+
+fn forcing() -> Policy {
+    let mut policy = Policy { notify_after: mins(10_000), ..policy() };
+    policy.force.cluster.after = ForceAfter::Terminating(mins(120));
+    policy
+}
+
+/// Deleted that long ago, already showing its block, and with its one pod refused by a budget.
+fn held(since: Duration, edit: impl FnOnce(&mut Claim)) -> Facts {
+    let mut facts = with_pods(deleting(since, running(), edit), vec![pod("web")]);
+    facts.observed.budgets = Some(vec![budget("web")]);
+    facts.observed.claims = Some([].into());
+    facts.answers.evictions.insert(pod("web").uid, Eviction::Budget { name: "web".into(), retry_after: None });
+    for action in decide(&facts, &policy(), NOW).unwrap().actions() {
+        let claim = Arc::make_mut(facts.observed.claim.as_mut().unwrap());
+        match action {
+            Action::Annotate(annotations) => claim.meta.annotate(annotations),
+            Action::SetConditions(conditions) => claim.conditions = conditions.clone(),
+            _ => {}
+        }
+    }
+    facts
+}
+
+fn warned(ago_by: Duration, pod: &str) -> impl FnOnce(&mut Claim) {
+    let warning = ForceWarning { at: ago(ago_by), pods: vec![pod.parse().unwrap()] };
+    move |claim| claim.meta.annotate(&vec![Annotation::ForceWarning.json(&warning), Annotation::ForceTurn.at(NOW)])
+}
+
+fn first_action(facts: &Facts) -> &'static str {
+    decide(facts, &forcing(), NOW).unwrap().actions().first().map_or("none", Into::into)
+}
+
+#[test]
+fn a_force_needs_both_its_times_and_a_week_old_claim_is_warned_first() {
+    assert_eq!(first_action(&held(mins(60), |_| {})), "none");
+    assert_eq!(first_action(&held(mins(61), |_| {})), "warn_tenants");
+    assert_eq!(first_action(&held(mins(7 * 24 * 60), |_| {})), "warn_tenants");
+    assert_eq!(first_action(&held(mins(120), warned(mins(61), "web"))), "none");
+    assert_eq!(first_action(&held(mins(121), warned(mins(60), "web"))), "none");
+    assert_eq!(first_action(&held(mins(121), warned(mins(61), "web"))), "force");
+}
+
+#[test]
+fn a_newly_seen_pod_starts_the_warning_again() {
+    assert_eq!(first_action(&held(mins(999), warned(mins(999), "another"))), "warn_tenants");
+}
+
+#[test]
+fn a_warning_stands_only_once_every_event_exists() {
+    for (all_exist, next) in [(false, "none"), (true, "annotate")] {
+        let mut facts = held(mins(999), |_| {});
+        facts.answers.warned = Some((vec![pod("web").uid], all_exist));
+        assert_eq!(first_action(&facts), next);
+    }
+}
+
+#[test]
+fn nothing_is_forced_past_a_webhook_or_a_sooner_deadline_or_while_karpenter_is_down() {
+    let due = || held(mins(999), warned(mins(999), "web"));
+    let mut refused = due();
+    refused.answers.evictions.insert(pod("web").uid, Eviction::Refused("moving it".into()));
+    let mut sooner = due();
+    Arc::make_mut(sooner.observed.claim.as_mut().unwrap())
+        .meta
+        .annotate(&vec![Annotation::Deadline.at(NOW.plus(mins(4)))]);
+    let mut expired = due();
+    expired.observed.karpenter = Karpenter::Expired;
+    for facts in [refused, sooner, expired] {
+        let decision = decide(&facts, &forcing(), NOW).unwrap();
+        assert!(!decision.actions().iter().any(|action| matches!(action, Action::Force(_) | Action::WarnTenants(_))));
+    }
+    let mut unasked = due();
+    unasked.answers.evictions.clear();
+    let assist = Policy { mode: Mode::Assist, ..forcing() };
+    assert!(matches!(decide(&unasked, &assist, NOW).unwrap().actions(), [Action::TryEvict(_)]));
+}
+
+#[test]
+fn a_forced_claim_counts_toward_the_limit_until_its_deadline() {
+    let beside = |deadline: Timestamp| {
+        let mut other = claim();
+        other.meta.uid = "other".parse().unwrap();
+        let marks = [Annotation::ForceTurn, Annotation::ForcedAt].map(|key| key.at(ago(mins(5))));
+        other.meta.annotate(&[&marks[..], &[Annotation::Deadline.at(deadline)]].concat());
+        let mut facts = held(mins(999), warned(mins(999), "web"));
+        facts.observed.claims = Some([Arc::new(other)].into());
+        first_action(&facts)
+    };
+    assert_ne!(beside(NOW.plus(secs(1))), "force");
+    assert_eq!(beside(NOW), "force");
+}
+
+#[test]
+fn a_post_that_a_crash_left_on_the_claim_is_queued_again_after_a_minute() {
+    let posts = |age| {
+        let post = Post::new(PostType::Blocked, "id".into(), ago(secs(age)));
+        let facts = held(mins(1), |claim| claim.meta.annotate(&vec![Annotation::Unposted.json(&post)]));
+        let decision = decide(&facts, &Policy { has_webhook: true, ..policy() }, NOW).unwrap();
+        decision.actions().iter().any(|action| matches!(action, Action::Post(post) if post.id == "id"))
+    };
+    assert_eq!((posts(59), posts(60)), (false, true));
+}

@@ -1,0 +1,100 @@
+//! Telling a block's owners: Events, the metric and the webhook.
+
+use crate::{
+    prelude::*,
+    support::{
+        karpenter::Karpenter,
+        receiver::{Receiver, SECRET},
+        tenants::pods_in,
+    },
+};
+use futures::future::join_all;
+
+#[tokio::test]
+async fn a_lasting_block_is_told_once_by_three_replicas_that_all_look_at_it() {
+    let mut world = World::start().await;
+    world.use_sqs().await;
+    world.namespace("shop", json!({"team": "payments"})).await;
+    let receiver = Receiver::start().await;
+    world.env.insert("REAPER_WEBHOOK", receiver.url.clone());
+    let claim = world.node("a", plain()).await;
+    world.cluster.create(&pods_in("shop"), objects::pod("web", "a")).await;
+    world.budget_in("shop", "web", "web", json!({"minAvailable": 1})).await;
+    let flags = "--mode own --notify-after 3s --resync-interval 1s --owner-label team";
+    let fleet = join_all([(); 3].map(|()| world.run(flags))).await;
+    world.delete(&[&claim]).await;
+
+    let events = world.until_events_in("shop", "BlocksNodeTermination", 2).await;
+    let mut kinds: Vec<_> = events.iter().map(|event| event["involvedObject"]["kind"].as_str().unwrap()).collect();
+    kinds.sort();
+    assert_eq!(kinds, ["Pod", "PodDisruptionBudget"]);
+    let post = receiver.until_posts("blocked", 1).await.remove(0);
+    assert_eq!([&post["cluster"], &post["claim"], &post["blockers"][0]["owner"]], ["blue", "a", "payments"]);
+    assert!(post["text"].as_str().unwrap().contains("pod shop/web, owner payments"), "{post}");
+    for replica in &fleet {
+        replica.until_metric(r#"claims_blocked_by_namespace pod_namespace="shop""#, 1).await;
+    }
+
+    world.cluster.create(&pods_in("shop"), merged(objects::pod("late", "a"), &do_not_disrupt())).await;
+    let second = receiver.until_posts("blocked", 2).await.remove(1);
+    assert!(second["id"] != post["id"] && second["blockers"].as_array().unwrap().len() == 2);
+    let passes = async || {
+        join_all(fleet.iter().map(|replica| replica.metric(r#"messages_total outcome="blocked""#)))
+            .await
+            .iter()
+            .sum::<f64>()
+    };
+    let before = passes().await;
+    until("it has been looked at five more times", async || passes().await >= before + 5.0).await;
+    assert_eq!((receiver.posts("blocked").len(), world.events_in("shop", "BlocksNodeTermination").await.len()), (2, 3));
+    assert!(world.read(&claim).await["metadata"]["annotations"]["nodeclaim-reaper/unposted"].is_null());
+}
+
+#[tokio::test]
+async fn a_dead_endpoint_holds_no_termination_gets_its_post_later_and_is_never_named() {
+    let mut world = World::start().await;
+    let receiver = Receiver::start().await;
+    receiver.fail(Some(0));
+    world.env.insert("REAPER_WEBHOOK", receiver.url.clone());
+    let claim = world.node("a", plain()).await;
+    world.pod("job", "a", do_not_disrupt()).await;
+    let reaper = world.run("--mode own --notify-after 0s --concurrency 1 --log-level debug").await;
+    world.delete(&[&claim]).await;
+    reaper.until_metric(r#"actions_total action="post""#, 1).await;
+    world.cluster.delete(&format!("{PODS}/job")).await;
+    world.until_released(&[&claim]).await;
+
+    receiver.fail(Some(503));
+    reaper.until_logged("the webhook answered HTTP 503").await;
+    receiver.fail(None);
+    assert_eq!(receiver.until_posts("blocked", 1).await.len(), 1);
+    assert!(!reaper.process.log().contains(SECRET) && !reaper.get("/metrics").await.1.contains(SECRET));
+    let refused =
+        world.cli(&format!("run --webhook hooks.example.com/{SECRET}")).await.expect(2, &["--webhook: not a URL"]);
+    assert!(!refused.stderr.contains(SECRET) && !world.cli("run --help").await.stdout.contains(SECRET));
+}
+
+#[tokio::test]
+async fn an_orphan_and_a_takeover_are_posted_once_across_a_change_of_leader() {
+    let mut world = World::start().await;
+    world.use_sqs().await;
+    let receiver = Receiver::start().await;
+    world.env.insert("REAPER_WEBHOOK", receiver.url.clone());
+    Karpenter::start(&world.cluster, &world.ec2, false).await.set(false, false);
+    let (_anchor, orphan) = (world.claim("a", plain()).await, world.ec2.launch(plain()));
+    let flags = "--takeover-after 1s --sweep-interval 1s";
+    let mut first = world.run(flags).await;
+    first.until_metric("leader", 1).await;
+    let second = world.run(flags).await;
+    assert_eq!(receiver.until_posts("orphan", 1).await[0]["instanceId"], orphan);
+    receiver.until_posts("takeover", 1).await;
+    until("both are on the Lease", async || {
+        json!(world.cluster.list(LEASES).await).to_string().contains("blue/takeover/")
+    })
+    .await;
+
+    assert_eq!(first.stop().await, 0);
+    second.until_metric("takeover_active", 1).await;
+    second.until_metric(r#"sweeps_total result="ok""#, 5).await;
+    assert_eq!((receiver.posts("orphan").len(), receiver.posts("takeover").len()), (1, 1));
+}
