@@ -14,8 +14,8 @@ use report::Report;
 use rig::Rig;
 use std::num::NonZeroUsize;
 
-const WORKLOADS: [&str; 10] =
-    ["burst", "lag", "drain", "foreign", "replicas", "bursts", "scale", "trouble", "loaded", "shutdown"];
+const WORKLOADS: [&str; 11] =
+    ["burst", "lag", "drain", "foreign", "replicas", "bursts", "scale", "trouble", "loaded", "check", "shutdown"];
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
@@ -43,6 +43,9 @@ async fn main() {
     }
     if wanted("loaded") {
         workloads::loaded(&Rig::start().await, &mut report, runs).await;
+    }
+    if wanted("check") {
+        workloads::check(&mut report, runs).await;
     }
     if wanted("shutdown") {
         workloads::shutdown(&mut report).await;

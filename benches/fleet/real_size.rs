@@ -93,3 +93,18 @@ pub fn instance() -> String {
         "networkInterfaceSet": vec![interface; 2],
     }))
 }
+
+/// A running pod of a Deployment.
+pub fn pod(app: &str, index: usize, node: &str) -> Value {
+    let variables: Vec<_> =
+        (0..8).map(|index| json!({"name": format!("SETTING_{index}"), "value": "a-plain-value"})).collect();
+    let resources = json!({"requests": {"cpu": "100m", "memory": "256Mi"}, "limits": {"memory": "256Mi"}});
+    let probe = json!({"httpGet": {"path": "/healthz", "port": 8080}});
+    let container = json!({"name": app, "image": "images.example.com/team/service:v1.2.3", "env": variables, "resources": resources, "readinessProbe": probe});
+    let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": format!("{app}-7d9f8b6c5"), "uid": app, "controller": true});
+    json!({
+        "metadata": {"name": format!("{app}-7d9f8b6c5-{index}"), "labels": {"app": app, "pod-template-hash": "7d9f8b6c5"}, "ownerReferences": [owner]},
+        "spec": {"nodeName": node, "containers": [container]},
+        "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]},
+    })
+}
