@@ -26,8 +26,10 @@ pub const EXAMPLES: &str = "Examples:
   # In CI, for one team. It exits 1 if a Node could never drain
   nodeclaim-reaper check -n payments -o json
 
-Verdicts: never (until someone changes something), at-deadline (a terminationGracePeriod will override it),
-not-now (it may lift by itself). Admission webhooks are not asked.";
+Verdicts, for which admission webhooks are not asked:
+  never         It holds until someone changes something
+  at-deadline   A terminationGracePeriod will override it
+  not-now       It may lift by itself";
 
 /// Up to this many, asking for each Node's pods is less work than listing all.
 const FEW_NODES: usize = 20;
