@@ -92,7 +92,9 @@ pub async fn agree(session: &Session, jobs: &[Job], intent: &str, request: &Requ
     let shown = Stakes::find(session, jobs, request.deadline).await?;
     let operator = session.confirm(&format!("{intent}\n\n{}", shown.as_text()), request.yes).await?;
     // The question may have waited for hours.
-    if !request.yes {
+    let stakes = if request.yes {
+        shown
+    } else {
         let now = Stakes::find(session, jobs, request.deadline).await?;
         if let Some((_, new)) = now.pods().find(|(_, pod)| !shown.has(pod)) {
             bail!(
@@ -101,10 +103,11 @@ pub async fn agree(session: &Session, jobs: &[Job], intent: &str, request: &Requ
                 new.pod
             );
         }
-    }
+        now
+    };
     let order = request.order(session, operator);
     if request.deadline.is_some() {
-        warn_tenants(session, &shown, &order).await;
+        warn_tenants(session, &stakes, &order).await;
     }
     Ok(order)
 }

@@ -118,7 +118,7 @@ impl Writer<'_> {
     /// The Event's name makes a repeat a conflict. Those about claims and Nodes live in the default namespace.
     pub async fn notify(&self, about: &ObjectRef, event: &KubeEvent) -> Result<(), Fault> {
         let mut hasher = DefaultHasher::new();
-        (event.reason, &event.message).hash(&mut hasher);
+        (event.reason, if event.once_for_its_reason { "" } else { &event.message }).hash(&mut hasher);
         let mut object =
             json!({"apiVersion": about.api_version, "kind": about.kind, "name": about.name, "uid": about.uid});
         if let Some(namespace) = &about.namespace {

@@ -35,6 +35,8 @@ pub enum Annotation {
     ForcedPods,
     #[strum(serialize = "nodeclaim-reaper/told")]
     Told,
+    #[strum(serialize = "nodeclaim-reaper/told-webhook")]
+    ToldWebhook,
     #[strum(serialize = "nodeclaim-reaper/unposted")]
     Unposted,
     #[strum(serialize = "nodeclaim-reaper/force-warning")]

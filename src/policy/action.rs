@@ -77,17 +77,19 @@ pub struct KubeEvent {
     pub warning: bool,
     pub reason: &'static str,
     pub message: String,
+    /// Whether one with another message is a repeat too.
+    pub once_for_its_reason: bool,
 }
 
 impl KubeEvent {
     pub fn warning(reason: &'static str, message: impl Into<String>) -> Self {
-        Self { warning: true, reason, message: message.into() }
+        Self { warning: true, reason, message: message.into(), once_for_its_reason: false }
     }
 }
 
 impl Action {
     pub(super) fn notify(reason: &'static str, message: impl Into<String>) -> Self {
-        Self::Notify(KubeEvent { warning: false, reason, message: message.into() })
+        Self::Notify(KubeEvent { warning: false, ..KubeEvent::warning(reason, message) })
     }
 
     pub(super) fn warn(reason: &'static str, message: impl Into<String>) -> Self {

@@ -87,6 +87,8 @@ pub struct Answers {
     pub recorded: bool,
     /// The pods that were deleted for the deadline, as `namespace/name`.
     pub forced_pods: Vec<String>,
+    /// The pods and budgets that were to get an Event, and whether all that were sent with each now exist.
+    pub notified: BTreeMap<Uid, bool>,
     /// The pods that were to be warned of a force, and whether each of them now has its Event.
     pub warned: Option<(Vec<Uid>, bool)>,
     /// Whether the queue took the last post for the webhook.

@@ -48,6 +48,8 @@ struct Key {
 /// The ready pods under an open budget that nothing would replace.
 struct Unreplaced {
     allowed: i64,
+    /// A DaemonSet's are replaced once a new Node comes.
+    has_daemons: bool,
     /// By Node: how many, and the first.
     nodes: BTreeMap<String, (i64, Finding)>,
 }
@@ -94,10 +96,12 @@ impl Forecast {
             && budget.refuses(pod).is_none()
         {
             let key = (budget.namespace.clone(), budget.name.clone());
-            let unreplaced = self
-                .unreplaced
-                .entry(key)
-                .or_insert(Unreplaced { allowed: budget.status.allowed, nodes: BTreeMap::new() });
+            let unreplaced = self.unreplaced.entry(key).or_insert(Unreplaced {
+                allowed: budget.status.allowed,
+                has_daemons: false,
+                nodes: BTreeMap::new(),
+            });
+            unreplaced.has_daemons |= pod.daemon;
             let example = || (0, finding_of_pod(pod, &PodCause::Budget { budget, closed: Closed::NotReplaced }, owner));
             unreplaced.nodes.entry(pod.node.clone()).or_insert_with(example).0 += 1;
         }
@@ -108,14 +112,14 @@ impl Forecast {
 
     /// By verdict, namespace and workload.
     pub fn finish(mut self) -> Vec<Prediction> {
-        for Unreplaced { allowed, nodes } in std::mem::take(&mut self.unreplaced).into_values() {
+        for Unreplaced { allowed, has_daemons, nodes } in std::mem::take(&mut self.unreplaced).into_values() {
             let in_all: i64 = nodes.values().map(|(count, _)| count).sum();
             for (node, (count, finding)) in nodes {
                 if count > allowed {
                     self.note(&node, finding, Verdict::Never);
                 } else if in_all > allowed {
                     // Which Node is left holding it depends on the order in which they go.
-                    self.note(&node, finding, Verdict::NotNow);
+                    self.note(&node, finding, if has_daemons { Verdict::NotNow } else { Verdict::Never });
                 }
             }
         }

@@ -18,7 +18,7 @@ use super::{
         terminate,
     },
 };
-use crate::model::{Description, Ending, Finisher, Hint, Instance, InstanceState, Record, TimeExt, listed, mins};
+use crate::model::{Description, Ending, Finisher, Hint, Instance, InstanceState, Record, TimeExt, listed, mins, secs};
 use std::time::Duration;
 
 /// Twice the time that EC2 may take to show a new instance. Should it appear later, the sweep finds it.
@@ -144,7 +144,12 @@ fn if_unclaimed(cx: Context, plan: Plan) -> Planned {
         return Ok(Plan::ignore("the instance has a claim"));
     }
     if instance.may_be_launching_for(claims) && !is_begun(cx) {
-        return Ok(Plan::ignore("the instance may belong to a claim in mid-launch"));
+        let why = "the instance may belong to a claim in mid-launch";
+        // The fleet's next sweep looks again. A command has no next sweep.
+        return Ok(match cx.facts.order {
+            Some(_) => Plan::pause(Pause::idle_until(Step::Inspect, Wait::OrphanAge, cx.now.plus(secs(2)), why)),
+            None => Plan::ignore(why),
+        });
     }
     Ok(plan)
 }

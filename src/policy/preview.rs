@@ -44,7 +44,7 @@ pub fn preview(facts: &Facts, policy: &Policy, now: Timestamp, ordered: Option<D
     }
     let existing = facts.claim().map_or(cx.deadline(), |claim| claim.deadline_if_deleted(now));
     let left = existing.map(|deadline| deadline.after(now)).into_iter().chain(ordered).min();
-    let (leaving, protected) = (pods::to_leave(cx)?, pods::at_stake(cx)?);
+    let (leaving, protected) = (pods::to_leave(cx)?, pods::protected(cx)?);
     let mut preview = Preview::default();
     for &pod in &leaving {
         let causes = if pod.deleted.is_none() { pods::what_holds(cx, pod)? } else { vec![] };

@@ -11,6 +11,8 @@ use std::{
 pub struct Survey {
     /// Oldest first.
     pub orphans: Vec<Instance>,
+    /// Instances that would be orphans, but that a claim in mid-launch may be theirs.
+    pub undecided: Vec<Instance>,
     /// Claims that are not deleting although their instance looks dead. A worker confirms each.
     pub dead_claims: Vec<Hint>,
     /// Instances with no claim that are on their way out, such as orphans that an earlier run terminated.
@@ -28,11 +30,11 @@ impl Survey {
         let claimed: HashSet<_> = claims.iter().filter_map(|claim| claim.instance()).collect();
         let unnamed: Vec<_> = claims.iter().filter(|claim| claim.instance().is_none()).cloned().collect();
         let is_old = |instance: &Instance| now.after(instance.launched.unwrap_or(now)) >= policy.orphan_min_age;
-        let mut orphans: Vec<_> = alive()
+        let (undecided, mut orphans): (Vec<_>, Vec<_>) = alive()
             .filter(|instance| is_old(instance) && !claimed.contains(&instance.id))
-            .filter(|instance| !instance.is_claimed(&unnamed) && !instance.may_be_launching_for(&unnamed))
+            .filter(|instance| !instance.is_claimed(&unnamed))
             .cloned()
-            .collect();
+            .partition(|instance| instance.may_be_launching_for(&unnamed));
         orphans.sort_by(|a, b| (a.launched, &a.id).cmp(&(b.launched, &b.id)));
 
         let states: HashMap<_, _> = ours().map(|instance| (&instance.id, instance.state)).collect();
@@ -48,7 +50,7 @@ impl Survey {
         let shutting_down = ours().filter(is_going).map(|instance| instance.id.clone()).collect();
         let alive = alive().count();
         let limit = policy.max_orphans.unwrap_or((alive / 5).max(5));
-        Self { orphans, dead_claims: dead_claims.collect(), shutting_down, alive, limit }
+        Self { orphans, undecided, dead_claims: dead_claims.collect(), shutting_down, alive, limit }
     }
 
     /// Why no orphan may be ended, if none may.

@@ -1,6 +1,6 @@
 //! Notes on the claim which pods hold it and which a deadline has overridden, for the metrics, `status` and the record.
 
-use super::{context::Context, pause::Pause, phase::Removals};
+use super::{context::Context, pause::Pause, phase::Removals, steps::pods};
 use crate::model::{Annotation, Annotations, Claim, Eviction, HeldPod, MAX_LISTED, Pod, listed, shortened};
 
 const REFUSAL_CHARS: usize = 280;
@@ -35,7 +35,9 @@ fn add_forced(claim: &Claim, pods: Vec<String>) -> Annotations {
 }
 
 fn held(cx: Context, pod: &Pod) -> HeldPod {
-    let answer = cx.facts.eviction(pod);
+    // A reader sees overlapping budgets for itself, and also when they no longer overlap.
+    let overlap = pods::budgets_of(pod, cx.facts.observed.budgets.as_deref().unwrap_or_default()).len() > 1;
+    let answer = cx.facts.eviction(pod).filter(|answer| !(overlap && matches!(answer, Eviction::Refused(_))));
     let quoted = |why| Some(shortened(why, REFUSAL_CHARS));
     HeldPod {
         namespace: pod.namespace.clone(),

@@ -211,3 +211,15 @@ async fn it_groups_by_workload_takes_a_selection_and_passes_once_its_fix_is_past
     world.paste(text.split("Fix:\n").nth(1).unwrap().trim()).await.expect(0, &[]);
     until("it passes", async || check(&world, "-o json").await.json() == json!([])).await;
 }
+
+#[tokio::test]
+async fn bare_pods_that_cannot_all_go_fail_it_although_each_alone_could() {
+    let world = World::start().await;
+    for name in ["a", "b"] {
+        world.node(name, plain()).await;
+        world.pod(name, name, json!({"metadata": {"labels": {"app": "pair"}}})).await;
+    }
+    world.budget_in("default", "pair", "pair", json!({"minAvailable": 1})).await;
+    check(&world, "a").await.expect(0, &["0 never"]);
+    assert!(check(&world, "").await.expect(1, &["2 never"]).stdout.contains("never: Pod/a in default"));
+}

@@ -95,6 +95,14 @@ async fn an_orphan_and_a_takeover_are_posted_once_across_a_change_of_leader() {
 
     assert_eq!(first.stop().await, 0);
     second.until_metric("takeover_active", 1).await;
-    second.until_metric(r#"sweeps_total result="ok""#, 5).await;
+    second.until_metric("orphans", 1).await;
+    // For as long as this claim has no instance, the orphan may be its own.
+    let launching = world.claim_with("launching", plain(), json!({"status": {"providerID": null}})).await;
+    until("no orphan is listed", async || second.metric("orphans").await == 0.0).await;
+    let sweeps = r#"sweeps_total result="ok""#;
+    second.until_metric(sweeps, second.metric(sweeps).await as usize + 2).await;
+    let launched = json!({"status": {"providerID": format!("aws:///us-west-2a/{}", launching.instance)}});
+    world.cluster.patch(&(launching.path() + "/status"), launched).await;
+    second.until_metric(sweeps, second.metric(sweeps).await as usize + 5).await;
     assert_eq!((receiver.posts("orphan").len(), receiver.posts("takeover").len()), (1, 1));
 }

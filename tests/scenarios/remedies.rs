@@ -27,6 +27,7 @@ async fn those_for_budgets() {
     let bare = [
         ("bare", json!({}), json!({"minAvailable": 1}), "there is one replica"),
         ("uncounted", json!({}), json!({"maxUnavailable": 1}), "no replica count"),
+        ("both", unready.clone(), json!({"maxUnavailable": 1}), "no replica count"),
         ("unready", unready, json!({"minAvailable": 1}), "the pod is not ready"),
     ];
     for (name, pod, spec, why) in bare {
@@ -60,7 +61,7 @@ async fn those_for_budgets() {
         world.until_released(&[claim]).await;
     };
     join_all(blocked.iter().map(lift)).await;
-    assert_eq!(world.cluster.list(&budgets_in("default")).await.len(), 4);
+    assert_eq!(world.cluster.list(&budgets_in("default")).await.len(), 5);
 }
 
 #[tokio::test]
@@ -110,4 +111,21 @@ async fn another_controllers_finalizer_is_named_fails_terminate_and_can_be_remov
     world.paste(story["blockers"][0]["remedy"].as_str().unwrap()).await.expect(0, &[]);
     world.until_released(&[&claim, &node]).await;
     assert!(world.cluster.list(NODES).await.is_empty());
+}
+
+#[tokio::test]
+async fn status_shows_the_budget_that_is_left_once_two_no_longer_overlap() {
+    let world = World::start().await;
+    let claim = world.node("a", plain()).await;
+    world.pinned_pod("web", "a").await;
+    world.budget_in("default", "again", "web", json!({"minAvailable": 0})).await;
+    let mut reaper = world.run("--mode own").await;
+    world.delete(&[&claim]).await;
+    world.until_blocked(&claim, "EvictionRefused").await;
+    assert_eq!(reaper.stop().await, 0);
+    world.cluster.delete(&format!("{}/again", budgets_in("default"))).await;
+    let story = world.cli("status a -o json").await.json();
+    assert_eq!([&story["blockers"][0]["reason"], &story["blockers"][0]["name"]], ["PodDisruptionBudget", "web"]);
+    // The claim's Events have this word, but not as the name of a Node.
+    world.cli("status PodDisruptionBudgets").await.expect(1, &["No Event of the last hour mentions it"]);
 }

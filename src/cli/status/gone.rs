@@ -30,7 +30,11 @@ pub async fn story(kube: &Kube, name: &str) -> Result<Option<Story>, Fault> {
     Ok((!timeline.is_empty()).then_some(Story { name: claim, node, timeline, note, ..Story::default() }))
 }
 
+/// As a Node or an instance. A message also has the names of pods, namespaces and much else.
 fn mentions(event: &PastEvent, name: &str) -> bool {
-    let words = event.message.split_whitespace();
-    words.map(|word| word.trim_matches(|c: char| !c.is_ascii_alphanumeric())).any(|word| word == name)
+    let words: Vec<_> = event.message.split_whitespace().collect();
+    words.windows(2).any(|pair| {
+        ["Node", "node", "Instance", "instance"].contains(&pair[0])
+            && pair[1].trim_matches(|c: char| !c.is_ascii_alphanumeric()) == name
+    })
 }

@@ -3,6 +3,7 @@
 use crate::{
     fleet::Cluster,
     model::{Instance, Post, PostType, TimeExt, secs},
+    policy::Survey,
 };
 use std::time::Duration;
 use tokio::time::sleep;
@@ -12,12 +13,17 @@ use tracing::warn;
 const MOST_ORPHANS: usize = 200;
 const LOOK_EVERY: Duration = secs(2);
 
-pub async fn orphans(cluster: &Cluster, orphans: &[Instance]) {
+pub async fn orphans(cluster: &Cluster, survey: &Survey) {
     let post = |orphan: &Instance| Post {
         instance_id: Some(orphan.id.clone()),
         ..new_post(cluster, PostType::Orphan, orphan.id.as_str())
     };
-    post_new(cluster, PostType::Orphan, orphans.iter().take(MOST_ORPHANS).map(post).collect()).await;
+    // An orphan drops out of the list whenever its NodePool is launching, and must not be posted anew afterwards.
+    let mut current: Vec<_> = survey.undecided.iter().map(post).collect();
+    current.retain(|post| cluster.posted.lock().contains(&post.id));
+    current.extend(survey.orphans.iter().map(post));
+    current.truncate(MOST_ORPHANS);
+    post_new(cluster, PostType::Orphan, current).await;
 }
 
 /// Never returns.

@@ -73,7 +73,7 @@ async fn sweep(publisher: &Publisher, interval: Duration) -> Result<Swept, Fault
         warn!(instance = %orphan.id, nodepool = orphan.nodepool, age_seconds = age(orphan), "orphan: this instance has no claim");
     }
     if refusal.is_none() {
-        announce::orphans(cluster, &survey.orphans).await;
+        announce::orphans(cluster, &survey).await;
     }
     let hints = survey.hints(&identity, &cluster.policy);
     publisher.publish(hints.into_iter().map(|hint| Task::of_sweep(hint, now, interval)).collect()).await;

@@ -90,7 +90,9 @@ impl Cluster {
             }
             Action::DeletePods(pods, grace) => Ok(delete_pods(&writer, pods, *grace, facts).await),
             Action::NotifyTenants(events) => {
-                Ok(effect_of(&writer.notify_all(events).await, "cannot tell a pod's owners"))
+                let result = writer.notify_all(events).await;
+                facts.answers.notified.extend(events.iter().map(|(about, _)| (about.uid.clone(), result.is_ok())));
+                Ok(effect_of(&result, "cannot tell a pod's owners"))
             }
             Action::WarnTenants(events) => {
                 let result = writer.notify_all(events).await;

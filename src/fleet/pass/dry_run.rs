@@ -37,6 +37,9 @@ pub fn pretend(action: &Action, facts: &mut Facts, now: Timestamp) {
                 Arc::make_mut(claim).meta.finalizers.retain(|finalizer| finalizer != FINALIZER);
             }
         }
+        Action::NotifyTenants(events) => {
+            facts.answers.notified.extend(events.iter().map(|(about, _)| (about.uid.clone(), true)));
+        }
         Action::WarnTenants(events) => {
             facts.answers.warned = Some((events.iter().map(|(pod, _)| pod.uid.clone()).collect(), true));
         }
@@ -45,12 +48,7 @@ pub fn pretend(action: &Action, facts: &mut Facts, now: Timestamp) {
             facts.answers.evictions.extend(pods.iter().map(|pod| (pod.uid.clone(), Eviction::Pretended)));
         }
         Action::Terminate(_) => facts.answers.terminate = Some(Ok(())),
-        Action::DeleteClaim
-        | Action::Record(_)
-        | Action::RecordAgain(_)
-        | Action::NotifyTenants(_)
-        | Action::Notify(_)
-        | Action::TakeOver => {}
+        Action::DeleteClaim | Action::Record(_) | Action::RecordAgain(_) | Action::Notify(_) | Action::TakeOver => {}
     }
 }
 

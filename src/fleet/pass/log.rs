@@ -31,8 +31,8 @@ pub fn log(action: &Action, effect: Effect) {
             announce(Some(pods.iter().map(Pod::to_string).collect::<Vec<_>>().join(" ")))
         }
         Action::Notify(KubeEvent { reason, message, .. }) if dry_run => announce(Some(format!("{reason}: {message}"))),
-        Action::Notify(KubeEvent { reason, message, warning: true }) => warn!(reason, detail = message, "warning"),
-        Action::Notify(KubeEvent { reason, message, warning: false }) => {
+        Action::Notify(KubeEvent { reason, message, warning: true, .. }) => warn!(reason, detail = message, "warning"),
+        Action::Notify(KubeEvent { reason, message, warning: false, .. }) => {
             debug!(action = name, detail = format!("{reason}: {message}"), "acted")
         }
         Action::NotifyTenants(events) | Action::WarnTenants(events) => {

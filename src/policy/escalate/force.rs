@@ -41,7 +41,7 @@ pub fn next(cx: Context, claim: &Claim, pause: &Pause) -> Result<Next, Need> {
         return Ok(Next::At(warn_from));
     }
 
-    let at_stake = pods::at_stake(cx)?;
+    let at_stake = at_stake(cx, rule, earliest.max(cx.now))?;
     let covers_all = |warning: &ForceWarning| at_stake.iter().all(|pod| warning.pods.contains(&pod.uid));
     let warned_at = claim.meta.json(Annotation::ForceWarning).filter(covers_all).map(|warning| warning.at);
     let due = earliest.max(warned_at.unwrap_or(cx.now.whole()).surely_plus(rule.warn_before));
@@ -63,6 +63,14 @@ pub fn next(cx: Context, claim: &Claim, pause: &Pause) -> Result<Next, Need> {
     force_in_turn(cx, claim, pause, rule)
 }
 
+/// The pods that a force at that time or later could delete past their protection, or whose grace period it could cut.
+fn at_stake(cx: Context<'_>, rule: ForceRule, force: Timestamp) -> Result<Vec<&Pod>, Need> {
+    let (mut pods, protected) = (pods::to_leave(cx)?, pods::protected(cx)?);
+    let needs_longer = |pod: &Pod| pod.deleted.map_or(pod.grace, |gone_by| gone_by.after(force)) > rule.grace;
+    pods.retain(|pod| protected.contains(pod) || needs_longer(pod));
+    Ok(pods)
+}
+
 /// An operator's webhook that is moving a pod must not be, so every pod whose turn it is needs an answer.
 fn may_be_overridden(cx: Context, pause: &Pause) -> bool {
     let is_tenants_choice = |reason| matches!(reason, Reason::PodDisruptionBudget | Reason::DoNotDisrupt);
@@ -82,7 +90,8 @@ fn warn(cx: Context, claim: &Claim, pause: &Pause, at_stake: &[&Pod], rule: Forc
                 "Node {node} must be removed. If this pod is still on it, it will be deleted at {deleted_at} or later, \
                  whatever its PodDisruptionBudget or karpenter.sh/do-not-disrupt says"
             );
-            (pod.into(), KubeEvent::warning("WillBeForced", message))
+            // While one pod's Event is refused, the others' are sent again, each time with a later date.
+            (pod.into(), KubeEvent { once_for_its_reason: true, ..KubeEvent::warning("WillBeForced", message) })
         };
         return Next::Now(vec![Action::WarnTenants(at_stake.iter().map(|pod| event(pod)).collect())]);
     };

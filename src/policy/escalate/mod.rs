@@ -30,7 +30,7 @@ pub fn escalate(cx: Context, claim: &Claim, mut plan: Plan) -> Planned {
         *pause = pause.clone().waking_by(free_at);
         return Ok(plan);
     }
-    for stage in [tell::next, force::next] {
+    for stage in [tell::events, tell::post, force::next] {
         match stage(cx, claim, pause)? {
             Next::Nothing => {}
             Next::At(time) => *pause = pause.clone().waking_by(time),

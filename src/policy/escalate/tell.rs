@@ -2,7 +2,7 @@
 
 use super::next::Next;
 use crate::{
-    model::{Annotation, Claim, Finding, MAX_LISTED, PostType, TimeExt},
+    model::{Annotation, Claim, Finding, MAX_LISTED, ObjectRef, PostType, TimeExt},
     policy::{
         action::{Action, KubeEvent},
         context::Context,
@@ -15,34 +15,61 @@ use crate::{
 /// Bounds the annotation where pods come and go under one block for weeks.
 const MAX_TOLD: usize = 4 * MAX_LISTED;
 
-pub fn next(cx: Context, claim: &Claim, pause: &Pause) -> Result<Next, Need> {
-    let mut told: Vec<String> = claim.meta.json(Annotation::Told).unwrap_or_default();
-    let is_worth_telling = |finding: &&Finding| cx.policy.has_webhook || finding.pod.is_some();
-    let untold: Vec<_> =
-        pause.findings.iter().filter(is_worth_telling).filter(|found| !told.contains(&key(found))).collect();
-    if untold.is_empty() || told.len() >= MAX_TOLD {
+/// An Event that could not be made is tried again by the next pass.
+pub fn events(cx: Context, claim: &Claim, pause: &Pause) -> Result<Next, Need> {
+    let (mut told, mut untold) = untold(claim, pause, Annotation::Told);
+    untold.retain(|finding| finding.pod.is_some());
+    if let Some(not_now) = not_now(cx, claim, pause, &untold) {
+        return Ok(not_now);
+    }
+    let answer = |finding: &Finding| cx.facts.answers.notified.get(finding.pod_uid()?).copied();
+    if untold.iter().any(|finding| answer(finding).is_none()) {
+        let events = untold.iter().flat_map(|finding| events_of(claim, finding));
+        return Ok(Next::Now(vec![Action::NotifyTenants(events.collect())]));
+    }
+    if untold.iter().any(|finding| answer(finding) == Some(false)) {
         return Ok(Next::Nothing);
+    }
+    told.extend(untold.into_iter().map(key));
+    Ok(Next::Now(vec![Action::Annotate(vec![Annotation::Told.json(&told)])]))
+}
+
+pub fn post(cx: Context, claim: &Claim, pause: &Pause) -> Result<Next, Need> {
+    if !cx.policy.has_webhook {
+        return Ok(Next::Nothing);
+    }
+    let (mut posted, unposted) = untold(claim, pause, Annotation::ToldWebhook);
+    if let Some(not_now) = not_now(cx, claim, pause, &unposted) {
+        return Ok(not_now);
+    }
+    let post = posts::about(cx, claim, PostType::Blocked, posted.len(), &pause.findings);
+    posted.extend(unposted.into_iter().map(key));
+    Ok(Next::Now(posts::with(cx, Action::Annotate, vec![Annotation::ToldWebhook.json(&posted)], post)))
+}
+
+/// The keys that the annotation lists, and the findings that it lacks.
+fn untold<'a>(claim: &Claim, pause: &'a Pause, list: Annotation) -> (Vec<String>, Vec<&'a Finding>) {
+    let told: Vec<String> = claim.meta.json(list).unwrap_or_default();
+    let is_untold = |finding: &&Finding| told.len() < MAX_TOLD && !told.contains(&key(finding));
+    let untold = pause.findings.iter().filter(is_untold).collect();
+    (told, untold)
+}
+
+fn not_now(cx: Context, claim: &Claim, pause: &Pause, untold: &[&Finding]) -> Option<Next> {
+    if untold.is_empty() {
+        return Some(Next::Nothing);
     }
     let shown_since = pause.block.as_ref().and_then(|block| claim.conditions.blocked_since(block.reason));
     let due = shown_since.unwrap_or(cx.now).plus(cx.policy.notify_after);
-    if cx.now < due {
-        return Ok(Next::At(due));
-    }
+    (cx.now < due).then_some(Next::At(due))
+}
 
-    let mut events = vec![];
-    for finding in &untold {
-        let node = claim.node_name.as_ref().unwrap_or(&claim.meta.name);
-        let remedy = finding.remedy.as_ref().map_or(String::new(), |remedy| format!(". To lift it, run: {remedy}"));
-        let message = format!("Node {node} is waiting to be removed. {}{remedy}", finding.sentence());
-        let event = KubeEvent::warning("BlocksNodeTermination", message);
-        events.extend(finding.objects.iter().map(|object| (object.clone(), event.clone())));
-    }
-    let post = posts::about(cx, claim, PostType::Blocked, told.len(), &pause.findings);
-    told.extend(untold.into_iter().map(key));
-    // The Events come first, since a repeat of one changes nothing.
-    let mut actions = if events.is_empty() { vec![] } else { vec![Action::NotifyTenants(events)] };
-    actions.extend(posts::with(cx, Action::Annotate, vec![Annotation::Told.json(&told)], post));
-    Ok(Next::Now(actions))
+fn events_of(claim: &Claim, finding: &Finding) -> Vec<(ObjectRef, KubeEvent)> {
+    let node = claim.node_name.as_ref().unwrap_or(&claim.meta.name);
+    let remedy = finding.remedy.as_ref().map_or(String::new(), |remedy| format!(". To lift it, run: {remedy}"));
+    let message = format!("Node {node} is waiting to be removed. {}{remedy}", finding.sentence());
+    let event = KubeEvent::warning("BlocksNodeTermination", message);
+    finding.objects.iter().map(|object| (object.clone(), event.clone())).collect()
 }
 
 /// A stored format.

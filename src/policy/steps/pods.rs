@@ -68,7 +68,7 @@ pub fn unexplained(cx: Context<'_>) -> Result<Vec<&Pod>, Need> {
 }
 
 /// Those whose protection a deadline could override: annotated, or under a budget even if that is open now.
-pub fn at_stake(cx: Context<'_>) -> Result<Vec<&Pod>, Need> {
+pub fn protected(cx: Context<'_>) -> Result<Vec<&Pod>, Need> {
     let (mut pods, budgets) = (to_leave(cx)?, cx.budgets()?);
     pods.retain(|pod| pod.deleted.is_none() && (pod.is_do_not_disrupt(cx.now) || !budgets_of(pod, budgets).is_empty()));
     Ok(pods)

@@ -26,6 +26,20 @@ fn an_instance_in_mid_launch_is_no_orphan() {
 }
 
 #[test]
+fn a_command_waits_for_a_launch_that_may_be_its_orphans() {
+    let mut facts = deleting(mins(1), running(), |_| {});
+    facts.task.hint = Hint::Orphan { instance: instance(InstanceState::Running).id };
+    facts.observed.claim = None;
+    facts.observed.claims = Some([Arc::new(Claim { provider: Provider::Unset, ..claim() })].into());
+    let policy = Policy { terminate_orphans: true, ..policy() };
+    let outcome = |facts: &Facts| decide(facts, &policy, NOW).unwrap().outcome(facts, None);
+    assert!(matches!(outcome(&facts), Some(Outcome::Ignored(why)) if why.contains("mid-launch")));
+    facts.order =
+        Some(Order { cause: Cause::Operator, by: "terminate".into(), deadline: None, overrides_admission: true });
+    assert!(matches!(outcome(&facts), Some(Outcome::Retry { wait: Wait::OrphanAge, .. })));
+}
+
+#[test]
 fn a_follow_that_cannot_check_a_cached_claim_is_retried() {
     let mut facts = deleting(mins(1), running(), |_| {});
     facts.answers.failure = Some(Fault::unavailable("refused"));

@@ -104,3 +104,34 @@ fn a_post_that_a_crash_left_on_the_claim_is_queued_again_after_a_minute() {
     };
     assert_eq!((posts(59), posts(60)), (false, true));
 }
+
+#[test]
+fn a_pod_whose_grace_period_would_be_cut_is_warned_too_and_only_once() {
+    let warned_with = |other: Pod| {
+        let mut facts = held(mins(999), |_| {});
+        facts.answers.evictions.insert(other.uid.clone(), Eviction::Accepted);
+        facts.observed.pods.as_mut().unwrap().push(other);
+        let decision = decide(&facts, &forcing(), NOW).unwrap();
+        let [Action::WarnTenants(events)] = decision.actions() else { panic!("{:?}", decision.actions()) };
+        assert!(events.iter().all(|(_, event)| event.once_for_its_reason));
+        events.len()
+    };
+    let slow = |grace| Pod { grace, ..pod("slow") };
+    let leaving = |left| Pod { deleted: Some(NOW.plus(left)), ..slow(mins(999)) };
+    assert_eq!([slow(mins(5)), slow(mins(6)), leaving(mins(5)), leaving(mins(600))].map(warned_with), [1, 2, 1, 2]);
+}
+
+#[test]
+fn owners_count_as_told_only_once_their_events_exist_and_the_post_does_not_wait_for_that() {
+    let policy = Policy { notify_after: secs(0), has_webhook: true, ..policy() };
+    let next = |answer: Option<bool>| {
+        let mut facts = held(mins(1), |_| {});
+        facts.answers.notified.extend(answer.map(|exist| (pod("web").uid, exist)));
+        match &decide(&facts, &policy, NOW).unwrap().actions()[0] {
+            Action::Annotate(annotations) => Some(annotations[0].0),
+            _ => None,
+        }
+    };
+    let expected = [None, Some(Annotation::Told), Some(Annotation::ToldWebhook)];
+    assert_eq!([None, Some(true), Some(false)].map(next), expected);
+}

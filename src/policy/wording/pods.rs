@@ -101,6 +101,9 @@ fn opening(pod: &Pod, budget: &Budget, closed: Closed) -> Option<String> {
         (Closed::NoSpare, Limit::MinAvailableShare(_) | Limit::MaxUnavailable(_), _) => {
             patch(r#""minAvailable":null,"maxUnavailable":1"#)
         }
+        (Closed::Uncountable, ..) if !pod.ready => {
+            patch(r#""maxUnavailable":null,"minAvailable":0,"unhealthyPodEvictionPolicy":"AlwaysAllow""#)
+        }
         (Closed::NoSpare | Closed::Uncountable | Closed::NotReplaced, ..) => {
             patch(r#""maxUnavailable":null,"minAvailable":0"#)
         }
