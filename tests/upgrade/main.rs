@@ -4,7 +4,7 @@
 mod support;
 
 use serde_json::json;
-use support::{cluster::PODS, ec2::Machine, objects::FINALIZER, reaper::Replica, receiver::Receiver, world::World};
+use support::{ec2::Machine, reaper::Replica, receiver::Receiver, world::World};
 
 fn previous_release(world: &World, flags: &str) -> Replica {
     let binary = std::env::var("PREVIOUS_BINARY").expect("set PREVIOUS_BINARY to a binary of the earlier release");
@@ -19,30 +19,32 @@ async fn both_releases_share_a_queue_without_a_dead_letter() {
     let mut world = World::start().await;
     let (_, dead_letters) = world.use_sqs().await;
     let receiver = Receiver::start().await;
-    let theirs = json!({"metadata": {"finalizers": ["example.com/audit", FINALIZER]}});
-    let kept = world.claim_with("kept", Machine::default(), theirs).await;
-    let (forced, freed) =
-        (world.node("forced", Machine::default()).await, world.node("freed", Machine::default()).await);
+    let forced = world.node("forced", Machine::default()).await;
     world.pinned_pod("web", "forced").await;
-    // A finalizer is a reason that format 1 lacks, and this pod's stays in the claim's history.
-    world.pod("backed-up", "freed", json!({"metadata": {"finalizers": ["example.com/backup"]}})).await;
+    // A finalizer is a reason that format 1 lacks. There are several, since either replica may take a message.
+    let mut kept = vec![];
+    for name in ["a", "b", "c", "d", "e"] {
+        kept.push(world.node(name, Machine::default()).await);
+        world.pod(name, name, json!({"metadata": {"finalizers": ["example.com/backup"]}})).await;
+    }
+    let claims: Vec<_> = kept.iter().chain([&forced]).collect();
 
-    let old = previous_release(&world, "--mode own --resync-interval 2s").ready().await;
-    let flags = format!(
-        "--mode own --notify-after 0s --force-after 1s --warn-before 2s --force-grace 1s --webhook {}",
-        receiver.url
-    );
-    let new = world.run(&format!("{flags} --resync-interval 2s")).await;
-    world.delete(&[&kept, &forced, &freed]).await;
-    new.until_metric(r#"redeliveries_total reason="Finalizer""#, 3).await;
-    world.cluster.patch(&format!("{PODS}/backed-up"), json!({"metadata": {"finalizers": null}})).await;
-    world.until_released(&[&forced, &freed]).await;
-    receiver.until_posts("forced", 1).await;
-
-    old.until_metric(r#"messages_total kind="newer" outcome="put_back""#, 1).await;
+    // So that posts go round the queue until the old replica has met one.
+    receiver.fail(Some(503));
+    let mut old = previous_release(&world, "--mode own").ready().await;
+    let force = "--force-after 1s --warn-before 2s --force-grace 1s";
+    let new = world.run(&format!("--mode own --notify-after 0s {force} --webhook {}", receiver.url)).await;
+    world.delete(&claims).await;
+    new.until_metric(r#"redeliveries_total reason="Finalizer""#, 2).await;
+    old.until_metric(r#"messages_total kind="newer" outcome="put_back""#, 4).await;
     for replica in [&old, &new] {
         assert!(replica.metric(r#"messages_total kind="claim""#).await >= 3.0);
         assert_eq!(replica.metric(r#"messages_total outcome="dead_lettered""#).await, 0.0);
     }
+
+    assert_eq!(old.stop().await, 0);
+    receiver.fail(None);
+    world.until_released(&claims).await;
+    receiver.until_posts("forced", 1).await;
     assert!(dead_letters.take().await.is_empty());
 }
