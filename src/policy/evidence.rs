@@ -34,7 +34,8 @@ impl Facts {
             self.observed.claims = None;
         }
         if self.observed.read_at.pods.take_if(|at| is_old(*at)).is_some() {
-            self.observed.pods = None;
+            // They were read for those pods' namespaces, and just after them.
+            (self.observed.pods, self.observed.budgets) = (None, None);
         }
         self.observed.read_at.claim.take_if(|at| is_old(*at));
         self.observed.read_at.nodes.take_if(|at| is_old(*at));

@@ -41,7 +41,7 @@ pub fn next(cx: Context, claim: &Claim, pause: &Pause) -> Result<Next, Need> {
         return Ok(Next::At(warn_from));
     }
 
-    let at_stake = at_stake(cx, rule, earliest.max(cx.now))?;
+    let at_stake = at_stake(cx, pause, rule, earliest.max(cx.now))?;
     let covers_all = |warning: &ForceWarning| at_stake.iter().all(|pod| warning.pods.contains(&pod.uid));
     let warned_at = claim.meta.json(Annotation::ForceWarning).filter(covers_all).map(|warning| warning.at);
     let due = earliest.max(warned_at.unwrap_or(cx.now.whole()).surely_plus(rule.warn_before));
@@ -64,10 +64,12 @@ pub fn next(cx: Context, claim: &Claim, pause: &Pause) -> Result<Next, Need> {
 }
 
 /// The pods that a force at that time or later could delete past their protection, or whose grace period it could cut.
-fn at_stake(cx: Context<'_>, rule: ForceRule, force: Timestamp) -> Result<Vec<&Pod>, Need> {
+fn at_stake<'a>(cx: Context<'a>, pause: &Pause, rule: ForceRule, force: Timestamp) -> Result<Vec<&'a Pod>, Need> {
     let (mut pods, protected) = (pods::to_leave(cx)?, pods::protected(cx)?);
     let needs_longer = |pod: &Pod| pod.deleted.map_or(pod.grace, |gone_by| gone_by.after(force)) > rule.grace;
-    pods.retain(|pod| protected.contains(pod) || needs_longer(pod));
+    // A budget that refused an eviction may be newer than the list of them.
+    let is_held = |pod: &Pod| pause.findings.iter().any(|finding| finding.pod_uid() == Some(&pod.uid));
+    pods.retain(|pod| protected.contains(pod) || is_held(pod) || needs_longer(pod));
     Ok(pods)
 }
 

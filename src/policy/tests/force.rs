@@ -135,3 +135,22 @@ fn owners_count_as_told_only_once_their_events_exist_and_the_post_does_not_wait_
     let expected = [None, Some(Annotation::Told), Some(Annotation::ToldWebhook)];
     assert_eq!([None, Some(true), Some(false)].map(next), expected);
 }
+
+#[test]
+fn a_pod_under_a_budget_that_is_newer_than_the_list_starts_the_warning_again() {
+    let mut facts = held(mins(999), warned(mins(999), "web"));
+    facts.observed.pods.as_mut().unwrap().push(pod("worker"));
+    facts.answers.evictions.insert(pod("worker").uid, Eviction::Budget { name: "new".into(), retry_after: None });
+    let decision = decide(&facts, &forcing(), NOW).unwrap();
+    for action in decision.actions() {
+        if let Action::Annotate(annotations) = action {
+            Arc::make_mut(facts.observed.claim.as_mut().unwrap()).meta.annotate(annotations);
+        } else if let Action::SetConditions(conditions) = action {
+            Arc::make_mut(facts.observed.claim.as_mut().unwrap()).conditions = conditions.clone();
+        }
+    }
+    assert_eq!(first_action(&facts), "warn_tenants");
+
+    facts.forget_old_evidence(NOW.plus(secs(10)));
+    assert!(facts.observed.budgets.is_none());
+}
