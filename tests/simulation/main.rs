@@ -101,6 +101,14 @@ fn every_seed_keeps_the_promises_and_converges() {
     println!("{} seeds in {:.1?}", seeds.count(), started.elapsed());
 }
 
+/// A pod that came while a replica was frozen was forced unwarned, and a leader lost a send along with its Lease.
+#[test]
+fn rare_seeds_that_found_a_fault_pass() {
+    for seed in [13_206, 278_029] {
+        assert_eq!(simulate(seed, None).err(), None, "seed {seed}");
+    }
+}
+
 #[test]
 fn a_seed_always_plays_out_the_same() {
     let digests = || {

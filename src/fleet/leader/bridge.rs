@@ -77,7 +77,10 @@ impl Bridge {
             tasks.extend(hints.into_iter().map(|hint| Task::of_resync(hint, now, expires)));
             let mut changes = vec![];
             loop {
+                // The lead may end in the middle of a send, and come back to this replica.
+                self.missed = tasks.iter().filter(|task| !task.repeat).cloned().collect();
                 self.publisher.publish(std::mem::take(&mut tasks)).await;
+                self.missed.clear();
                 if self.changes.is_empty() && cluster.cache.take_overflow() {
                     break;
                 }
