@@ -1,5 +1,5 @@
 AWSTemplateFormatVersion: "2010-09-09"
-Description: The queue, EventBridge rules and IAM role of nodeclaim-reaper for one cluster
+Description: The queue, EventBridge rules and IAM role of nodeclaim-reaper for one cluster, or with SpokeAccounts for a hub
 
 Parameters:
   ClusterName:
@@ -16,8 +16,24 @@ Parameters:
   ServiceAccount:
     Type: String
     Default: nodeclaim-reaper
+  SpokeAccounts:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: For a hub, the ids of the accounts that have spoke.yaml
+  PermissionsBoundary:
+    Type: String
+    Default: ""
+    Description: The ARN of a policy that bounds the role
+  KmsKeyArn:
+    Type: String
+    Default: ""
+    AllowedPattern: "(arn:.+:key/.+)?"
+    Description: A key for the queues, whose policy lets events.amazonaws.com use it. Without it, SQS's own encryption
 
 Conditions:
+  Bounded: !Not [!Equals [!Ref PermissionsBoundary, ""]]
+  OwnKey: !Not [!Equals [!Ref KmsKeyArn, ""]]
+  Hub: !Not [!Equals [!Join ["", !Ref SpokeAccounts], ""]]
   PodIdentity: !Equals [!Ref OidcProvider, ""]
 
 Resources:
@@ -26,14 +42,16 @@ Resources:
     Properties:
       QueueName: !Sub nodeclaim-reaper-${ClusterName}-dead
       MessageRetentionPeriod: 1209600
-      SqsManagedSseEnabled: true
+      KmsMasterKeyId: !If [OwnKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
+      SqsManagedSseEnabled: !If [OwnKey, !Ref AWS::NoValue, true]
 
   Queue:
     Type: AWS::SQS::Queue
     Properties:
       QueueName: !Sub nodeclaim-reaper-${ClusterName}
       MessageRetentionPeriod: 345600
-      SqsManagedSseEnabled: true
+      KmsMasterKeyId: !If [OwnKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
+      SqsManagedSseEnabled: !If [OwnKey, !Ref AWS::NoValue, true]
       RedrivePolicy:
         deadLetterTargetArn: !GetAtt DeadLetters.Arn
         maxReceiveCount: 10
@@ -53,7 +71,11 @@ Resources:
             Resource: !GetAtt Queue.Arn
             Condition:
               ArnEquals:
-                aws:SourceArn: [!GetAtt InstanceRule.Arn, !GetAtt HealthRule.Arn, !GetAtt LifecycleRule.Arn]
+                aws:SourceArn:
+                  - !GetAtt InstanceRule.Arn
+                  - !GetAtt HealthRule.Arn
+                  - !GetAtt LifecycleRule.Arn
+                  - !If [Hub, !GetAtt SpokeRule.Arn, !Ref AWS::NoValue]
           - Sid: NobodyElse
             Effect: Deny
             Principal: "*"
@@ -62,7 +84,11 @@ Resources:
             Condition:
               ArnNotEquals:
                 aws:PrincipalArn: !GetAtt Role.Arn
-                aws:SourceArn: [!GetAtt InstanceRule.Arn, !GetAtt HealthRule.Arn, !GetAtt LifecycleRule.Arn]
+                aws:SourceArn:
+                  - !GetAtt InstanceRule.Arn
+                  - !GetAtt HealthRule.Arn
+                  - !GetAtt LifecycleRule.Arn
+                  - !If [Hub, !GetAtt SpokeRule.Arn, !Ref AWS::NoValue]
           - Sid: OnlyTls
             Effect: Deny
             Principal: "*"
@@ -132,10 +158,55 @@ Resources:
         detail-type: [EC2 Instance-terminate Lifecycle Action]
       Targets: [{Id: queue, Arn: !GetAtt Queue.Arn}]
 
+  SpokeBus:
+    Type: AWS::Events::EventBus
+    Condition: Hub
+    Properties:
+      Name: !Sub nodeclaim-reaper-${ClusterName}
+
+  SpokeBusPolicy:
+    Type: AWS::Events::EventBusPolicy
+    Condition: Hub
+    Properties:
+      EventBusName: !GetAtt SpokeBus.Name
+      StatementId: SpokesForward
+      Statement:
+        Effect: Allow
+        Principal: {AWS: !Ref SpokeAccounts}
+        Action: events:PutEvents
+        Resource: !GetAtt SpokeBus.Arn
+
+  # Only AWS can use these sources, and EventBridge keeps an event's account. So a spoke can forge no event, and no task.
+  SpokeRule:
+    Type: AWS::Events::Rule
+    Condition: Hub
+    Properties:
+      EventBusName: !GetAtt SpokeBus.Name
+      EventPattern:
+        source: [aws.ec2, aws.health]
+      Targets: [{Id: queue, Arn: !GetAtt Queue.Arn}]
+
+  AssumeSpokes:
+    Type: AWS::IAM::Policy
+    Condition: Hub
+    Properties:
+      PolicyName: assume-spokes
+      Roles: [!Ref Role]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [sts:AssumeRole, sts:TagSession]
+            Resource: !Sub arn:${AWS::Partition}:iam::*:role/nodeclaim-reaper-spoke-*
+            Condition:
+              StringEquals:
+                aws:ResourceAccount: !Ref SpokeAccounts
+
   # The policies are JSON text because a parameter is part of a condition's key.
   Role:
     Type: AWS::IAM::Role
     Properties:
+      PermissionsBoundary: !If [Bounded, !Ref PermissionsBoundary, !Ref AWS::NoValue]
       AssumeRolePolicyDocument: !If
         - PodIdentity
         - !Sub |
@@ -191,6 +262,22 @@ Resources:
               }
             ]}
 
+  UseKey:
+    Type: AWS::IAM::Policy
+    Condition: OwnKey
+    Properties:
+      PolicyName: use-key
+      Roles: [!Ref Role]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [kms:GenerateDataKey, kms:Decrypt]
+            Resource: !Ref KmsKeyArn
+            Condition:
+              StringLike:
+                kms:ViaService: sqs.*
+
   Association:
     Type: AWS::EKS::PodIdentityAssociation
     Condition: PodIdentity
@@ -211,3 +298,6 @@ Outputs:
     Value: !Ref AWS::AccountId
   Region:
     Value: !Ref AWS::Region
+  SpokeBusArn:
+    Condition: Hub
+    Value: !GetAtt SpokeBus.Arn

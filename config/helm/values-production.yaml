@@ -5,6 +5,9 @@ aws:
   region: "" # Region
   accountId: "" # AccountId
   roleArn: "" # RoleArn, for IRSA only
+# The one that the stack's role trusts, in the namespace nodeclaim-reaper, whatever the release is called.
+serviceAccount:
+  name: nodeclaim-reaper
 image:
   repository: nodeclaim-reaper
 
@@ -19,3 +22,5 @@ serviceMonitor:
 prometheusRule:
   enabled: true
   labels: {release: kube-prometheus-stack}
+dashboard:
+  enabled: true

@@ -69,22 +69,39 @@ groups:
           summary: EC2 is throttling the fleet of {{ $labels.cluster }}.
           runbook_url: docs/runbook.md#reaperthrottled
       - alert: ReaperNoLeader
-        expr: max by (cluster) (reaper_leader) == 0
+        expr: max by (cluster) (reaper_leader) == 0 unless on (cluster) max by (cluster) (reaper_cluster_up) == 0
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: No replica in {{ $labels.cluster }} publishes deletions.
           runbook_url: docs/runbook.md#reapernoleader
       - alert: ReaperDependencyDown
-        expr: max by (cluster, dependency) (reaper_dependency_up) == 0
+        expr: max by (cluster, dependency) (reaper_dependency_up) == 0 unless on (cluster) reaper_cluster_up
         for: 10m
         labels: {severity: critical}
         annotations:
           summary: No replica in {{ $labels.cluster }} can use {{ $labels.dependency }}.
           runbook_url: docs/runbook.md#reaperdependencydown
+      # Only a fleet for many clusters exports these two. The first stands in for the two alerts above.
+      - alert: ReaperClusterNotServed
+        expr: max by (cluster) (reaper_cluster_up) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica can serve {{ $labels.cluster }}.
+          runbook_url: docs/runbook.md#reaperclusternotserved
+      - alert: ReaperClusterGone
+        expr: max by (cluster) (reaper_instances_left_behind) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Cluster {{ $labels.cluster }} has gone, and its instances are billing.
+          runbook_url: docs/runbook.md#reaperclustergone
+      # A cluster that is taken off the list of a hub that still runs is not down.
       - alert: ReaperFleetDown
         expr: |
-          max by (cluster) (max_over_time(reaper_build_info[1d])) unless max by (cluster) (reaper_build_info)
+          max by (cluster) (max_over_time(reaper_build_info[1d]) unless on (job, namespace) reaper_cluster_up)
+          unless max by (cluster) (reaper_build_info)
           or absent(max_over_time(reaper_build_info[1d]))
         for: 5m
         labels: {severity: critical}

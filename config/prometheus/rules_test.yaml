@@ -125,6 +125,8 @@ tests:
     input_series:
       - {series: 'reaper_build_info{cluster="blue"}', values: 1x10 stale}
       - {series: 'reaper_build_info{cluster="green"}', values: 1x60}
+      - {series: 'reaper_build_info{cluster="unlisted", job="hub"}', values: 1x10 stale}
+      - {series: 'reaper_cluster_up{cluster="listed", job="hub"}', values: 1x60}
     alert_rule_test:
       - {alertname: ReaperFleetDown, eval_time: 10m, exp_alerts: []}
       - alertname: ReaperFleetDown
@@ -147,3 +149,29 @@ tests:
             exp_annotations:
               summary: Pods of namespace shop keep Nodes of blue from being removed.
               runbook_url: docs/runbook.md#reapernamespaceblockstermination
+  - interval: 1m
+    input_series:
+      - {series: 'reaper_cluster_up{cluster="blue",instance="a"}', values: 0x60}
+      - {series: 'reaper_cluster_up{cluster="green",instance="a"}', values: 0x60}
+      - {series: 'reaper_cluster_up{cluster="green",instance="b"}', values: 1x60}
+      - {series: 'reaper_leader{cluster="blue"}', values: 0x60}
+      - {series: 'reaper_dependency_up{cluster="blue",dependency="cache"}', values: 0x60}
+      - {series: 'reaper_instances_left_behind{cluster="blue"}', values: 3x60}
+      - {series: 'reaper_instances_left_behind{cluster="green"}', values: 0x60}
+    alert_rule_test:
+      - {alertname: ReaperNoLeader, eval_time: 20m, exp_alerts: []}
+      - {alertname: ReaperDependencyDown, eval_time: 20m, exp_alerts: []}
+      - alertname: ReaperClusterNotServed
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {cluster: blue, severity: critical}
+            exp_annotations:
+              summary: No replica can serve blue.
+              runbook_url: docs/runbook.md#reaperclusternotserved
+      - alertname: ReaperClusterGone
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {cluster: blue, severity: warning}
+            exp_annotations:
+              summary: Cluster blue has gone, and its instances are billing.
+              runbook_url: docs/runbook.md#reaperclustergone

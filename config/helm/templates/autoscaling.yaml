@@ -1,4 +1,4 @@
-{{- if .Values.autoscaling.enabled }}
+{{- if and .Values.autoscaling.enabled (not .Values.rbacFor) }}
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
 metadata:
@@ -14,7 +14,7 @@ spec:
       metadata:
         protocol: amqp
         hostFromEnv: REAPER_QUEUE
-        queueName: {{ .Values.rabbitmq.queueName | default (printf "nodeclaim-reaper.%s" .Values.clusterName) | quote }}
+        queueName: {{ .Values.rabbitmq.queueName | default (list "nodeclaim-reaper" .Values.clusterName | compact | join ".") | quote }}
         mode: QueueLength
         value: {{ .Values.autoscaling.messagesPerReplica | int | quote }}
     {{- else }}

@@ -1,4 +1,5 @@
 {{- include "reaper.validate" . }}
+{{- if not .Values.rbacFor }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -21,40 +22,23 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "reaper.selector" . | nindent 8 }}
+        {{- include "reaper.labels" (list . .Values.podLabels (include "reaper.selector" . | fromYaml)) | nindent 8 }}
       annotations:
-        checksum/config: {{ include "reaper.config" . | sha256sum }}
+        {{- include "reaper.texts" (list .Values.podAnnotations (dict "checksum/config" (include "reaper.config" . | sha256sum))) | nindent 8 }}
     spec:
-      serviceAccountName: {{ include "reaper.name" . }}
+      serviceAccountName: {{ include "reaper.serviceAccount" . }}
       priorityClassName: {{ .Values.priorityClassName | quote }}
       imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
       tolerations: {{ toJson .Values.tolerations }}
       enableServiceLinks: false
       terminationGracePeriodSeconds: 30
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
-      # It must not run on the nodes that it terminates.
-      affinity:
-        nodeAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-            nodeSelectorTerms:
-              - matchExpressions:
-                  - {key: karpenter.sh/nodepool, operator: DoesNotExist}
-      topologySpreadConstraints:
-        - maxSkew: 1
-          topologyKey: topology.kubernetes.io/zone
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              {{- include "reaper.selector" . | nindent 14 }}
+      securityContext: {{ include "reaper.over" (list (include "reaper.podSecurityContext" . | fromYaml) .Values.podSecurityContext) }}
+      affinity: {{ include "reaper.affinity" . }}
+      topologySpreadConstraints: {{ include "reaper.spread" . }}
       containers:
         - name: reaper
-          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          image: {{ include "reaper.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args: [run]
           env:
@@ -68,9 +52,17 @@ spec:
               valueFrom:
                 secretKeyRef: {name: {{ quote . }}, key: {{ quote $.Values.rabbitmq.secretKey }}}
             {{- end }}
+            {{- with (.Values.webhook).secretName }}
+            - name: REAPER_WEBHOOK
+              valueFrom:
+                secretKeyRef: {name: {{ quote . }}, key: {{ $.Values.webhook.secretKey | default "url" | quote }}}
+            {{- end }}
             {{- range .Values.extraEnv }}
             - {{ toJson . }}
             {{- end }}
+          {{- with .Values.envFrom }}
+          envFrom: {{ toJson . }}
+          {{- end }}
           ports:
             - {name: http, containerPort: 8080}
           startupProbe:
@@ -84,15 +76,25 @@ spec:
             httpGet: {path: /readyz, port: http}
             timeoutSeconds: 5
           resources: {{ toJson .Values.resources }}
-          securityContext:
-            readOnlyRootFilesystem: true
-            allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
+          securityContext: {{ include "reaper.over" (list (include "reaper.securityContext" . | fromYaml) .Values.securityContext) }}
           volumeMounts:
             - {name: config, mountPath: /etc/nodeclaim-reaper, readOnly: true}
+            {{- if .Values.kubeconfigSecret }}
+            - {name: kubeconfigs, mountPath: /etc/kubeconfigs, readOnly: true}
+            {{- end }}
+            {{- range .Values.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
       volumes:
         - name: config
           configMap: {name: {{ include "reaper.name" . }}}
+        {{- with .Values.kubeconfigSecret }}
+        - name: kubeconfigs
+          secret: {secretName: {{ quote . }}}
+        {{- end }}
+        {{- range .Values.extraVolumes }}
+        - {{ toJson . }}
+        {{- end }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -105,3 +107,4 @@ spec:
   selector:
     matchLabels:
       {{- include "reaper.selector" . | nindent 6 }}
+{{- end }}

@@ -1,3 +1,4 @@
+{{- if not .Values.rbacFor }}
 apiVersion: v1
 kind: Service
 metadata:
@@ -15,10 +16,10 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
-  {{- include "reaper.metadata" . | nindent 2 }}
-    {{- range $key, $value := .Values.serviceMonitor.labels }}
-    {{ $key }}: {{ quote $value }}
-    {{- end }}
+  name: {{ include "reaper.name" . }}
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "reaper.labels" (list . .Values.serviceMonitor.labels) | nindent 4 }}
 spec:
   selector:
     matchLabels:
@@ -31,10 +32,25 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  {{- include "reaper.metadata" . | nindent 2 }}
-    {{- range $key, $value := .Values.prometheusRule.labels }}
-    {{ $key }}: {{ quote $value }}
-    {{- end }}
+  name: {{ include "reaper.name" . }}
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "reaper.labels" (list . .Values.prometheusRule.labels) | nindent 4 }}
 spec:
   {{- .Files.Get "files/rules.yaml" | replace "docs/runbook.md" .Values.prometheusRule.runbookUrl | nindent 2 }}
+{{- end }}
+{{- with .Values.dashboard }}{{ if .enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "reaper.name" $ }}-dashboard
+  namespace: {{ .namespace | default $.Release.Namespace }}
+  labels:
+    {{- include "reaper.labels" (list $ (.labels | default (dict "grafana_dashboard" "1"))) | nindent 4 }}
+  annotations:
+    {{- include "reaper.texts" (list .annotations) | nindent 4 }}
+data:
+  nodeclaim-reaper.json: {{ $.Files.Get "files/dashboard.json" | toJson }}
+{{- end }}{{ end }}
 {{- end }}

@@ -1,26 +1,32 @@
 {{- $name := include "reaper.name" . }}
-{{- $writes := ne .Values.mode "observe" }}
-{{- $subjects := list (dict "kind" "ServiceAccount" "name" $name "namespace" .Release.Namespace) | toJson }}
+{{- $labels := include "reaper.labels" (list .) | fromYaml | toJson }}
+{{- $modes := ternary (include "reaper.localModes" .) "" (ne (toString (.Values.rbac).create) "false") }}
+{{- $writes := regexMatch "assist|own" $modes }}
+{{- $account := dict "kind" "ServiceAccount" "name" (include "reaper.serviceAccount" .) "namespace" .Release.Namespace }}
+{{- $subjects := .Values.rbacFor | default (list $account) | toJson }}
+{{- if and (not .Values.rbacFor) (ne (toString (.Values.serviceAccount).create) "false") }}
+{{- $role := .Values.aws.roleArn | empty | ternary dict (dict "eks.amazonaws.com/role-arn" .Values.aws.roleArn) }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  {{- include "reaper.metadata" . | nindent 2 }}
-  {{- with .Values.aws.roleArn }}
+  name: {{ $account.name }}
+  namespace: {{ $account.namespace }}
+  labels: {{ $labels }}
   annotations:
-    eks.amazonaws.com/role-arn: {{ quote . }}
-  {{- end }}
+    {{- include "reaper.texts" (list $role (.Values.serviceAccount).annotations) | nindent 4 }}
+{{- end }}
+{{- if $modes }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata:
-  name: {{ $name }}
+metadata: {name: {{ $name }}, labels: {{ $labels }}}
 rules:
   - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
-  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get]}
-  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list]}
   {{- if $writes }}
@@ -34,10 +40,10 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-metadata:
-  name: {{ $name }}
+metadata: {name: {{ $name }}, labels: {{ $labels }}}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
 subjects: {{ $subjects }}
+{{- end }}
 {{- if $writes }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -58,13 +64,13 @@ subjects: {{ $subjects }}
 # Events about cluster-scoped objects live in the default namespace. Karpenter announces a zonal shift in one.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata: {name: {{ $name }}-events, namespace: default}
+metadata: {name: {{ $name }}-events, namespace: default, labels: {{ $labels }}}
 rules:
   - {apiGroups: [""], resources: [events], verbs: [create, list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: {name: {{ $name }}-events, namespace: default}
+metadata: {name: {{ $name }}-events, namespace: default, labels: {{ $labels }}}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-events}
 subjects: {{ $subjects }}
 {{- end }}
