@@ -20,13 +20,16 @@ pub fn ago(span: Duration) -> Timestamp {
 pub fn policy() -> Policy {
     Policy {
         cluster: "blue".parse().expect("a valid name"),
+        entry: None,
         region: "us-west-2".into(),
+        region_is_inferred: false,
         mode: Mode::Own,
         event_source: true,
         orphan_min_age: mins(5),
         terminate_orphans: false,
         max_orphans: None,
         delete_stopped: false,
+        release_volumes: true,
         deregistration_delay: Duration::ZERO,
         interruptions: Interruptions::default(),
         force: Force {
@@ -109,6 +112,7 @@ pub fn budget(name: &str) -> Budget {
         namespace: "default".into(),
         name: name.into(),
         uid: name.parse().expect("a valid name"),
+        version: "1".into(),
         selector: [("app".to_owned(), name.to_owned())].into_iter().collect(),
         limit: Limit::MinAvailable(1),
         always_allows_unready: false,

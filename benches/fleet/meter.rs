@@ -1,6 +1,7 @@
 //! Readings taken from outside the product: from the kernel, and from the API server's own metrics.
 
 use crate::support::{cluster::Api, http_get};
+use std::collections::BTreeMap;
 
 pub fn cpu_seconds(process: u32) -> f64 {
     let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
@@ -27,6 +28,20 @@ impl Served {
             .filter(|line| line.starts_with(&name) && has(line, "resource", resources) && has(line, "verb", verbs))
             .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
             .sum()
+    }
+
+    /// By verb, resource and status code, for finding what to save. The benchmark's own are among them.
+    pub fn requests_since(&self, earlier: &Self) -> BTreeMap<String, f64> {
+        let mut counts = BTreeMap::new();
+        for (served, sign) in [(self, 1.0), (earlier, -1.0)] {
+            for line in served.0.lines().filter(|line| line.starts_with("apiserver_request_total{")) {
+                let label = |name| line.split(name).nth(1).unwrap().split('"').nth(1).unwrap();
+                let kind = [",verb=", ",resource=", ",subresource=", "{code="].map(label).join(" ");
+                *counts.entry(kind).or_default() += sign * line.rsplit(' ').next().unwrap().parse::<f64>().unwrap();
+            }
+        }
+        counts.retain(|_, count| *count > 0.0);
+        counts
     }
 }
 

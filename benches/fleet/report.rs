@@ -1,6 +1,6 @@
 //! Collects each run's figures, and prints their medians.
 
-use std::fmt::Write;
+use std::{collections::BTreeMap, fmt::Write};
 
 #[derive(Clone, Copy)]
 pub enum Target {
@@ -8,12 +8,15 @@ pub enum Target {
     AtLeast(f64),
     /// For a count, where noise excuses nothing: the worst run is judged, not the median.
     NeverOver(f64),
+    /// At most this many times Karpenter's median.
+    TimesKarpenter(f64),
     None,
 }
 
 #[derive(Default)]
 pub struct Report {
     figures: Vec<(String, Target, Vec<f64>)>,
+    karpenters: BTreeMap<String, Vec<f64>>,
     /// In milliseconds, over all runs: the fleet's, then the polling baseline's.
     pub lags: [Vec<f64>; 2],
 }
@@ -46,23 +49,36 @@ impl Report {
         }
     }
 
+    /// The real Karpenter's value for one of our figures.
+    pub fn add_karpenters(&mut self, name: &str, value: f64) {
+        eprintln!("  {name}, Karpenter: {}", number(value));
+        self.karpenters.entry(name.into()).or_default().push(value);
+    }
+
     pub fn table(&self) -> String {
-        let mut table = String::from("| Figure | Median | Range | Target | Met |\n|---|---|---|---|---|\n");
+        let mut table =
+            String::from("| Figure | Median | Range | Karpenter | Target | Met |\n|---|---|---|---|---|---|\n");
         for (name, target, values) in &self.figures {
             let [least, median, most] = [0.0, 0.5, 1.0].map(|fraction| quantile(values, fraction));
             let verdict = |met| if met { "yes" } else { "**no**" };
+            let karpenters = self.karpenters.get(name).map(|values| quantile(values, 0.5));
             let (target, met) = match *target {
                 Target::AtMost(limit) => (format!("at most {limit}"), verdict(median <= limit)),
                 Target::AtLeast(limit) => (format!("at least {limit}"), verdict(median >= limit)),
                 Target::NeverOver(limit) => (format!("never over {limit}"), verdict(most <= limit)),
+                Target::TimesKarpenter(times) => (
+                    format!("at most {times} times Karpenter's"),
+                    karpenters.map_or("", |karpenters| verdict(median <= times * karpenters)),
+                ),
                 Target::None => (String::new(), ""),
             };
             let _ = writeln!(
                 table,
-                "| {name} | {} | {} to {} | {target} | {met} |",
+                "| {name} | {} | {} to {} | {} | {target} | {met} |",
                 number(median),
                 number(least),
-                number(most)
+                number(most),
+                karpenters.map(number).unwrap_or_default()
             );
         }
         table

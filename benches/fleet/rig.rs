@@ -35,9 +35,13 @@ pub enum Broker {
 
 impl Rig {
     pub async fn start() -> Self {
-        let (mut cluster, sqs) = (Cluster::fresh().await, FastSqs::start().await);
+        let mut cluster = Cluster::fresh().await;
         cluster.reusable = false;
-        let mut world = World::around(cluster, false).await;
+        Self::around(World::around(cluster, false).await).await
+    }
+
+    pub async fn around(mut world: World) -> Self {
+        let sqs = FastSqs::start().await;
         world.aim_at(&world.cluster.url(), ADMIN_TOKEN);
         world.env.insert("AWS_ENDPOINT_URL_SQS", sqs.url.clone());
         world.env.insert("REAPER_SWEEP_INTERVAL", "1h".into());

@@ -31,7 +31,7 @@ impl Call for Describes {
     type Reply = Described;
 
     async fn ready(&self) {
-        self.0.reads.take().await;
+        self.0.buckets.reads.take().await;
     }
 
     async fn call(&self, wanted: Vec<Wanted>, callers: Vec<Caller<Described>>) {
@@ -57,7 +57,7 @@ impl Call for Describes {
         let lookups = zones.into_iter().enumerate().map(|(index, (zone, requests))| async move {
             let is_paid_for = skips_filter && index == 0;
             if !is_paid_for {
-                self.0.reads.take().await;
+                self.0.buckets.reads.take().await;
             }
             self.look_up(requests, if zone.is_some() { 0 } else { SPLITS }).await;
         });
@@ -99,7 +99,7 @@ impl Describes {
             }
             groups.retain(|group| group.iter().any(|(_, caller)| !caller.has_gone()));
             if !groups.is_empty() {
-                self.0.reads.take_spare().await;
+                self.0.buckets.reads.take_spare().await;
             }
         }
     }

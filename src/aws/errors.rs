@@ -29,6 +29,8 @@ pub fn classify_answer(action: &str, status: u16, code: Option<&str>, message: O
         | "InvalidSecurity"
         | "SignatureDoesNotMatch" => OUTAGE,
         "InvalidInstanceID.NotFound" => (Class::Retryable, Code::NotFound),
+        "NoSuchEntity" | "ResourceNotFoundException" => (Class::Permanent, Code::NotFound),
+        _ if name.starts_with("Invalid") && name.ends_with(".NotFound") => (Class::Permanent, Code::NotFound),
         "IncorrectInstanceState" | "IncorrectState" => (Class::Retryable, Code::Conflict),
         "InvalidInstanceID.Malformed" => (Class::Blocked(Reason::InvalidProviderID), Code::Refused),
         "OperationNotPermitted" if message.is_some_and(|text| text.contains("disableApiStop")) => {

@@ -1,6 +1,10 @@
 //! The calls to EC2, counted and reported, and the buckets that pay for them.
 
-use super::{Ec2Api, OsShutdown, Query, limiter::Limiter};
+use super::{
+    Ec2Api, OsShutdown, Query,
+    elastic::{Elastic, Share},
+    limiter::Limiter,
+};
 use crate::{
     model::{Code, Fault, Instance, InstanceId, Protection, secs},
     telemetry::{Dependency, Ec2Call, Telemetry},
@@ -15,12 +19,30 @@ const AVOID_FILTER_FOR: Duration = secs(10);
 
 pub type Found = BTreeMap<InstanceId, Instance>;
 
+/// Our share of the rate limits of one account in one region.
+pub struct Buckets {
+    pub(super) reads: Limiter,
+    pub(super) terminate_calls: Elastic,
+    pub(super) terminate_instances: Elastic,
+    /// The sweeps of many clusters start together, and only one at a time stands in the line for reads.
+    pub(super) sweeps: tokio::sync::Mutex<()>,
+}
+
+impl Buckets {
+    pub fn new(share: Share) -> Arc<Self> {
+        Arc::new(Self {
+            reads: share.of_bucket(100.0, 20.0),
+            terminate_calls: Elastic::new(share, 100.0, 5.0),
+            terminate_instances: Elastic::new(share, 1000.0, 20.0),
+            sweeps: Default::default(),
+        })
+    }
+}
+
 pub struct Limited {
     api: Arc<dyn Ec2Api>,
-    telemetry: Telemetry,
-    pub reads: Limiter,
-    pub terminate_calls: Limiter,
-    pub terminate_instances: Limiter,
+    pub telemetry: Telemetry,
+    pub buckets: Arc<Buckets>,
     /// When a filter last failed although a lookup by id worked, as happens while a zone is disrupted.
     filter_failed_alone: Mutex<Option<Instant>>,
 }
@@ -31,15 +53,8 @@ pub fn nobody() -> Result<InstanceId, Fault> {
 }
 
 impl Limited {
-    pub fn new(api: Arc<dyn Ec2Api>, share: f64, telemetry: Telemetry) -> Self {
-        Self {
-            api,
-            telemetry,
-            reads: Limiter::new(100.0 * share, 20.0 * share),
-            terminate_calls: Limiter::new(100.0 * share, 5.0 * share),
-            terminate_instances: Limiter::new(1000.0 * share, 20.0 * share),
-            filter_failed_alone: Mutex::new(None),
-        }
+    pub fn new(api: Arc<dyn Ec2Api>, buckets: Arc<Buckets>, telemetry: Telemetry) -> Self {
+        Self { api, telemetry, buckets, filter_failed_alone: Mutex::new(None) }
     }
 
     pub fn only_ids_work(&self) -> bool {
@@ -60,7 +75,7 @@ impl Limited {
 
     async fn answers_by_id(&self) -> bool {
         let Ok(nobody) = nobody() else { return false };
-        self.reads.take().await;
+        self.buckets.reads.take().await;
         self.describe(Query::Ids(&[nobody])).await.err().is_none_or(|fault| !fault.is_outage())
     }
 
@@ -70,14 +85,14 @@ impl Limited {
         for _ in 0..MAX_PAGES {
             let page = self.api.describe(query, token).await;
             self.telemetry.metrics.count_ec2_call(Ec2Call::Describe, &page);
-            self.reads.observe(page.as_ref().err());
+            self.buckets.reads.observe(page.as_ref().err());
             let (instances, next) = page?;
             found.extend(instances.into_iter().map(|instance| (instance.id.clone(), instance)));
             token = next.filter(|next| !next.is_empty());
             if token.is_none() {
                 return Ok(found);
             }
-            self.reads.take().await;
+            self.buckets.reads.take().await;
         }
         Err(Fault::unavailable("ec2:DescribeInstances kept answering with a further page"))
     }
@@ -86,7 +101,8 @@ impl Limited {
     pub async fn terminate(&self, ids: &[InstanceId], os_shutdown: OsShutdown, send_by: Instant) -> Result<(), Fault> {
         let result = self.api.terminate(ids, os_shutdown, send_by).await;
         self.telemetry.metrics.count_ec2_call(Ec2Call::Terminate, &result);
-        self.terminate_calls.observe(result.as_ref().err());
+        self.buckets.terminate_calls.observe(result.as_ref().err());
+        self.buckets.terminate_instances.yield_if_throttled(result.as_ref().err());
         if let Some(fault) = result.as_ref().err().filter(|fault| fault.is_outage()) {
             self.telemetry.health.report(Dependency::Ec2, Some(fault));
         }
@@ -94,10 +110,10 @@ impl Limited {
     }
 
     pub async fn has(&self, id: &InstanceId, protection: Protection) -> Result<bool, Fault> {
-        self.reads.take_spare().await;
+        self.buckets.reads.take_spare().await;
         let result = self.api.has(id, protection).await;
         self.telemetry.metrics.count_ec2_call(Ec2Call::DescribeAttribute, &result);
-        self.reads.observe(result.as_ref().err());
+        self.buckets.reads.observe(result.as_ref().err());
         result
     }
 }

@@ -1,15 +1,12 @@
 //! Our share of one of EC2's token buckets, with a brake for when EC2 throttles us anyway.
 
-use crate::model::{Code, Fault, secs};
-use governor::{
-    Quota, RateLimiter,
-    clock::Clock,
-    middleware::NoOpMiddleware,
-    state::{InMemoryState, NotKeyed},
+use crate::{
+    model::{Code, Fault, secs},
+    runtime::Bucket,
 };
 use parking_lot::Mutex;
-use std::{num::NonZeroU32, time::Duration};
-use tokio::time::{Instant, sleep, sleep_until};
+use std::time::Duration;
+use tokio::time::Instant;
 
 /// Calls bunch up on their way to EC2, so refilling exactly as fast as it does would be throttled.
 const MARGIN: f64 = 0.95;
@@ -17,43 +14,6 @@ const MARGIN: f64 = 0.95;
 const SPARE: f64 = 0.85;
 const FIRST_BRAKE: Duration = Duration::from_millis(500);
 const LONGEST_BRAKE: Duration = secs(20);
-
-/// Tokio's clock, so that the limit also holds in virtual time.
-struct Elapsed(Instant);
-
-impl Clock for Elapsed {
-    type Instant = Duration;
-
-    fn now(&self) -> Duration {
-        self.0.elapsed()
-    }
-}
-
-/// The lock is fair, so tokens go to callers in the order in which they asked.
-struct Bucket(tokio::sync::Mutex<RateLimiter<NotKeyed, InMemoryState, Elapsed, NoOpMiddleware<Duration>>>);
-
-impl Bucket {
-    fn new(size: f64, per_second: f64) -> Self {
-        let quota = Quota::with_period(Duration::from_secs_f64(1.0 / (per_second * MARGIN)))
-            .unwrap_or(Quota::per_second(NonZeroU32::MAX))
-            .allow_burst(NonZeroU32::new(size as u32).unwrap_or(NonZeroU32::MIN));
-        Self(RateLimiter::direct_with_clock(quota, Elapsed(Instant::now())).into())
-    }
-
-    /// The next caller waits for as long as the result is kept.
-    async fn take(&self, not_before: impl Fn() -> Option<Instant>) -> impl Sized {
-        let bucket = self.0.lock().await;
-        loop {
-            if let Some(start) = not_before().filter(|start| *start > Instant::now()) {
-                sleep_until(start).await;
-            } else if let Err(empty) = bucket.check() {
-                sleep(empty.wait_time_from(bucket.clock().now())).await;
-            } else {
-                return bucket;
-            }
-        }
-    }
-}
 
 pub struct Limiter {
     all: Bucket,
@@ -65,8 +25,8 @@ pub struct Limiter {
 impl Limiter {
     pub fn new(size: f64, per_second: f64) -> Self {
         Self {
-            all: Bucket::new(size, per_second),
-            spare: Bucket::new(size * SPARE, per_second * SPARE),
+            all: Bucket::new(size, per_second * MARGIN),
+            spare: Bucket::new(size * SPARE, per_second * MARGIN * SPARE),
             brake: Mutex::new((Duration::ZERO, Instant::now())),
         }
     }
@@ -80,6 +40,11 @@ impl Limiter {
         // Only one of them at a time stands in the line that the others wait in.
         let _turn = self.spare.take(|| None).await;
         self.take().await;
+    }
+
+    /// Counts a token that was taken elsewhere, if there is one left to count it against.
+    pub fn charge(&self) {
+        self.all.try_take();
     }
 
     /// A throttle doubles the pause between calls, and a success halves it.

@@ -1,15 +1,30 @@
 //! AWS credentials and errors, and EC2. We share EC2's budget with Karpenter, so calls are batched and rate-limited.
 
+mod account;
 mod describe;
+mod eks;
+mod eks_token;
+mod elastic;
 pub mod errors;
+mod iam;
 mod limited;
 mod limiter;
+mod prices;
+mod region;
 mod sdk;
 mod suspects;
 mod terminate;
 mod wave;
 
-pub use sdk::{Sdk, caller, load_config};
+pub use account::Account;
+pub use eks::EksCluster;
+pub use eks_token::EksTokens;
+pub use elastic::Share;
+pub use iam::Iam;
+pub use limited::Buckets;
+pub use prices::PriceList;
+pub use region::{Instances, Region};
+pub use sdk::{Sdk, caller, in_region, load_config, with_role};
 pub use terminate::{Guard, OsShutdown, Target};
 pub use wave::Departure;
 
@@ -20,21 +35,26 @@ use crate::{
         Recent,
         batch::{Batcher, Shape, waited_too_long},
     },
-    telemetry::Telemetry,
+    telemetry::{Dependency, Health, Telemetry},
 };
 use async_trait::async_trait;
 use describe::{Described, Describes, Wanted};
+use elastic::Line;
 use futures::future::join_all;
 use limited::{Limited, nobody};
 use parking_lot::Mutex;
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use terminate::Terminator;
-use tokio::time::{Instant, timeout};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep, timeout},
+};
 
 /// 200 is the most values that a filter takes. The tokens run out before the calls in flight do, even if each hangs.
 const DESCRIBE: Shape =
     Shape { size: 200, linger: Duration::from_millis(5), spacing: Duration::from_millis(120), in_flight: 64 };
 const DESCRIBE_TROUBLED: Shape = Shape { spacing: secs(2), ..DESCRIBE };
+const PROBE_EVERY: Duration = secs(5);
 const LONGEST_TOKEN_WAIT: Duration = mins(2);
 
 /// None of these is ever empty, which EC2 would read as every instance.
@@ -65,8 +85,17 @@ pub enum Urgency {
     Troubled,
 }
 
+/// EC2 for one cluster.
 pub struct Ec2 {
     limited: Arc<Limited>,
+    batches: Arc<Batches>,
+    /// Only one instance of a cluster stands in each line for tokens, so that clusters take turns.
+    first_turn: Semaphore,
+    spare_turn: Semaphore,
+}
+
+/// The clusters that have the same credentials and region share these.
+struct Batches {
     prompt: Batcher<Describes>,
     troubled: Batcher<Describes>,
     plain: Terminator,
@@ -75,27 +104,39 @@ pub struct Ec2 {
 }
 
 impl Ec2 {
-    /// `share` is this replica's fraction of the account's default token buckets.
-    pub fn new(api: Arc<dyn Ec2Api>, share: f64, os_shutdown: OsShutdown, telemetry: Telemetry) -> Self {
-        let limited = Arc::new(Limited::new(api, share, telemetry));
-        Self {
+    pub fn new(api: Arc<dyn Ec2Api>, buckets: Arc<Buckets>, os_shutdown: OsShutdown, telemetry: Telemetry) -> Self {
+        let limited = Arc::new(Limited::new(api, buckets, telemetry));
+        let batches = Batches {
             prompt: Batcher::new(Describes(limited.clone()), DESCRIBE),
             troubled: Batcher::new(Describes(limited.clone()), DESCRIBE_TROUBLED),
             plain: Terminator::new(limited.clone(), OsShutdown::Graceful),
             skipping: (os_shutdown == OsShutdown::Skipped).then(|| Terminator::new(limited.clone(), os_shutdown)),
             terminated: Mutex::default(),
-            limited,
-        }
+        };
+        Self::with(limited, Arc::new(batches))
+    }
+
+    /// Its calls are batched with ours.
+    pub fn for_another_cluster(&self) -> Self {
+        Self::with(self.limited.clone(), self.batches.clone())
+    }
+
+    fn with(limited: Arc<Limited>, batches: Arc<Batches>) -> Self {
+        Self { limited, batches, first_turn: Semaphore::new(1), spare_turn: Semaphore::new(1) }
+    }
+
+    pub fn health(&self) -> &Arc<Health> {
+        &self.limited.telemetry.health
     }
 
     pub async fn describe(&self, id: &InstanceId, zone: Option<&str>, urgency: Urgency) -> Result<Described, Fault> {
-        if let Some(instance) = self.terminated.lock().get(id) {
+        if let Some(instance) = self.batches.terminated.lock().get(id) {
             return Ok((Description::Found(instance.clone()), Instant::now()));
         }
-        let batches = if urgency == Urgency::Prompt { &self.prompt } else { &self.troubled };
+        let batches = if urgency == Urgency::Prompt { &self.batches.prompt } else { &self.batches.troubled };
         let (description, asked_at) = batches.submit(Wanted { id: id.clone(), zone: zone.map(Into::into) }).await?;
         if let Some(instance) = description.instance().filter(|instance| instance.state == InstanceState::Terminated) {
-            self.terminated.lock().insert(id.clone(), instance.clone());
+            self.batches.terminated.lock().insert(id.clone(), instance.clone());
         }
         Ok((description, asked_at))
     }
@@ -107,7 +148,9 @@ impl Ec2 {
     }
 
     pub async fn instances_of(&self, cluster: &ClusterName) -> Result<Vec<Instance>, Fault> {
-        self.limited.reads.take().await;
+        let turn = self.limited.buckets.sweeps.lock().await;
+        self.limited.buckets.reads.take().await;
+        drop(turn);
         let instances = self.limited.filter(Query::Cluster(cluster)).await?;
         Ok(instances.into_values().filter(|instance| instance.is_karpenters_in(cluster)).collect())
     }
@@ -115,19 +158,23 @@ impl Ec2 {
     /// A refused call ends no instance, so each is paid for once however many calls carry it.
     pub async fn terminate(&self, target: &Target, guard: &mut dyn Guard) -> Result<(), Fault> {
         let attempt = target.attempt;
-        let tokens = &self.limited.terminate_instances;
-        match attempt {
-            Attempt::First => in_time(tokens.take()).await?,
-            Attempt::AfterNoEffect | Attempt::AfterRefusal => in_time(tokens.take_spare()).await?,
-        }
-        if let Some(skipping) = self.skipping.as_ref().filter(|_| attempt != Attempt::AfterRefusal) {
+        let (line, turn) = match attempt {
+            Attempt::First => (Line::First, &self.first_turn),
+            Attempt::AfterNoEffect | Attempt::AfterRefusal => (Line::Spare, &self.spare_turn),
+        };
+        let pay = async {
+            let _turn = turn.acquire().await;
+            self.limited.buckets.terminate_instances.take(target.allowance, line).await;
+        };
+        in_time(pay).await?;
+        if let Some(skipping) = self.batches.skipping.as_ref().filter(|_| attempt != Attempt::AfterRefusal) {
             match skipping.terminate(target, guard).await {
                 // Types that cannot skip refuse with the code of termination protection. A plain call tells which it is.
                 Err(Fault { class: Class::Protected(_), .. }) => {}
                 result => return result,
             }
         }
-        self.plain.terminate(target, guard).await
+        self.batches.plain.terminate(target, guard).await
     }
 
     pub async fn protection(&self, id: &InstanceId) -> Result<Option<Protection>, Fault> {
@@ -139,10 +186,15 @@ impl Ec2 {
         Ok(None)
     }
 
-    /// One small call, to learn whether an outage is over when no work would show it.
-    pub async fn probe(&self) -> Result<(), Fault> {
-        self.limited.reads.take().await;
-        self.limited.filter(Query::Filter(&[nobody()?])).await.map(drop)
+    /// Small calls, to learn whether an outage is over when no work would show it. Never returns.
+    pub async fn probe_while_down(self) {
+        loop {
+            if let (false, Ok(nobody)) = (self.health().is_up(Dependency::Ec2), nobody()) {
+                self.limited.buckets.reads.take().await;
+                let _ = self.limited.filter(Query::Filter(&[nobody])).await;
+            }
+            sleep(PROBE_EVERY).await;
+        }
     }
 }
 

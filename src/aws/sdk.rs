@@ -3,11 +3,11 @@
 use super::{Ec2Api, OsShutdown, Query, errors::classify};
 use crate::model::{Fault, Instance, InstanceId, InstanceState, NODEPOOL, Protection, printable, secs};
 use async_trait::async_trait;
-use aws_config::{SdkConfig, retry::RetryConfig, timeout::TimeoutConfig};
+use aws_config::{Region, SdkConfig, retry::RetryConfig, sts::AssumeRoleProvider, timeout::TimeoutConfig};
 use aws_sdk_ec2::{
     Client,
     config::{
-        ConfigBag, Intercept, RuntimeComponents,
+        ConfigBag, Intercept, RuntimeComponents, SharedCredentialsProvider,
         interceptors::{AfterDeserializationInterceptorContextRef, BeforeTransmitInterceptorContextMut},
     },
     error::{BoxError, ProvideErrorMetadata},
@@ -25,12 +25,29 @@ use std::sync::{
 use tokio::time::Instant;
 
 /// Small pages bound the memory that the SDK's large instance type takes.
-const PAGE_SIZE: i32 = 500;
+pub(super) const PAGE_SIZE: i32 = 500;
 
 /// The standard chains. The SDK does not retry, because a retry of ours is a message and respects the rate limit.
-pub async fn load_config() -> SdkConfig {
+pub async fn load_config(region: Option<&str>) -> SdkConfig {
     let timeouts = TimeoutConfig::builder().connect_timeout(secs(5)).operation_timeout(secs(15)).build();
-    aws_config::from_env().retry_config(RetryConfig::disabled()).timeout_config(timeouts).load().await
+    let mut loader = aws_config::from_env().retry_config(RetryConfig::disabled()).timeout_config(timeouts);
+    if let Some(region) = region {
+        loader = loader.region(Region::new(region.to_owned()));
+    }
+    loader.load().await
+}
+
+pub fn in_region(aws: &SdkConfig, name: &str) -> SdkConfig {
+    aws.to_builder().region(Region::new(name.to_owned())).build()
+}
+
+/// A role that cannot be assumed shows at the first call. The SDK assumes it again before its credentials expire.
+pub async fn with_role(aws: &SdkConfig, arn: &str, external_id: Option<&str>) -> SdkConfig {
+    let mut role = AssumeRoleProvider::builder(arn).session_name(env!("CARGO_PKG_NAME")).configure(aws);
+    if let Some(id) = external_id {
+        role = role.external_id(id);
+    }
+    aws.to_builder().credentials_provider(SharedCredentialsProvider::new(role.build().await)).build()
 }
 
 pub struct Caller {
@@ -47,7 +64,7 @@ pub async fn caller(aws: &SdkConfig) -> Result<Caller, Fault> {
 
 /// The SDK reads XML that stops short as an answer with nothing in it, which would make live instances look absent.
 #[derive(Debug)]
-struct WholeAnswer;
+pub(super) struct WholeAnswer;
 
 impl Intercept for WholeAnswer {
     fn name(&self) -> &'static str {
@@ -122,8 +139,11 @@ fn strings(ids: &[InstanceId]) -> Option<Vec<String>> {
     Some(ids.iter().map(InstanceId::to_string).collect())
 }
 
-fn convert(raw: &types::Instance) -> Result<Instance, Fault> {
-    let time = |time: &DateTime| Timestamp::from_second(time.secs()).ok();
+pub(super) fn time(time: &DateTime) -> Option<Timestamp> {
+    Timestamp::from_second(time.secs()).ok()
+}
+
+pub(super) fn convert(raw: &types::Instance) -> Result<Instance, Fault> {
     let id = raw.instance_id().and_then(|id| id.parse().ok());
     let state = raw.state().and_then(|state| InstanceState::from_code(state.code()?));
     // Dropping it instead would make a live instance look absent.

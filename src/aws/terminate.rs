@@ -2,13 +2,14 @@
 
 use super::{
     distinct,
+    elastic::Line,
     limited::Limited,
     suspects::Suspects,
     wave::{Departure, InWave},
 };
 use crate::{
     model::{Class, Fault, InstanceId, Protection, mins, secs},
-    policy::Attempt,
+    policy::{Allowance, Attempt},
     runtime::batch::{Batcher, Call, Caller, Shape, waited_too_long},
 };
 use async_trait::async_trait;
@@ -51,6 +52,7 @@ pub enum OsShutdown {
 pub struct Target {
     pub id: InstanceId,
     pub attempt: Attempt,
+    pub allowance: Allowance,
     pub departure: Departure,
 }
 
@@ -82,6 +84,8 @@ struct Sender {
     os_shutdown: OsShutdown,
     suspects: Mutex<Suspects<Waiting>>,
     has_suspects: Notify,
+    /// A call is paid for before its ids are known, so that goes by the latest id to come.
+    allowance: Mutex<Allowance>,
     /// What the last refusal was for, if it was for protection.
     protection: Mutex<Option<Protection>>,
 }
@@ -93,6 +97,7 @@ impl Terminator {
             os_shutdown,
             suspects: Mutex::default(),
             has_suspects: Notify::new(),
+            allowance: Mutex::new(Allowance::Share),
             protection: Mutex::new(None),
         });
         let search = AbortOnDropHandle::new(tokio::spawn(sender.clone().search()));
@@ -106,6 +111,7 @@ impl Terminator {
         if is_nearly_stale && attempt != Attempt::AfterRefusal && !guard.recheck().await {
             return Err(Fault::stale());
         }
+        *self.sender.allowance.lock() = target.allowance;
         let request = Arc::new(Request {
             id: id.clone(),
             departure: target.departure.clone(),
@@ -154,7 +160,7 @@ impl Call for Batches {
     type Reply = ();
 
     async fn ready(&self) {
-        self.0.limited.terminate_calls.take().await;
+        self.0.pay_for_call(Line::First).await;
     }
 
     async fn call(&self, requests: Vec<Arc<Request>>, callers: Vec<Caller<()>>) {
@@ -163,6 +169,11 @@ impl Call for Batches {
 }
 
 impl Sender {
+    async fn pay_for_call(&self, line: Line) {
+        let allowance = *self.allowance.lock();
+        self.limited.buckets.terminate_calls.take(allowance, line).await;
+    }
+
     /// Works through the suspects, one call at a time and on spare tokens. Never returns.
     async fn search(self: Arc<Self>) {
         let waits = |(_, caller): &Waiting| !caller.has_gone();
@@ -170,7 +181,7 @@ impl Sender {
             while !self.suspects.lock().retain(waits) {
                 self.has_suspects.notified().await;
             }
-            self.limited.terminate_calls.take_spare().await;
+            self.pay_for_call(Line::Spare).await;
             let group = {
                 let mut suspects = self.suspects.lock();
                 suspects.retain(waits);

@@ -10,6 +10,7 @@ const GAP: Duration = secs(2);
 /// What places an instance in a wave.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Departure {
+    /// With its cluster, since a call may carry those of several.
     pub nodepool: Option<String>,
     pub began: Timestamp,
 }

@@ -1,15 +1,15 @@
 //! `check`: which Nodes could not be drained, before anything is deleted.
 
 use super::{
+    clusters::{AllClusters, Clusters, Keyed},
     output::{Output, count, say, wrapped},
     selection::{Name, Selection},
 };
 use crate::{
     cluster::{Api, Kube},
+    fleet::Connector,
     model::{Claim, printable},
     policy::{Bound, Forecast, Prediction, Verdict},
-    settings::Settings,
-    telemetry::Telemetry,
 };
 use anyhow::{Context, ensure};
 use console::style;
@@ -38,15 +38,40 @@ const NODES_SHOWN: usize = 2;
 #[derive(clap::Args)]
 pub struct Args {
     /// A NodeClaim, a Node or an instance id
+    #[arg(conflicts_with = "all_clusters")]
     name: Option<String>,
+    #[command(flatten)]
+    pub all: AllClusters,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
     selection: Selection,
 }
 
-pub async fn run(settings: &Settings, args: Args) -> anyhow::Result<()> {
-    let kube = settings.access.connect(Telemetry::default()).await?;
+pub async fn run(clusters: &Clusters, args: Args) -> anyhow::Result<()> {
+    let (found, unread) = clusters.read(async |connector| predict(connector, &args).await).await?;
+    let checked = found.iter().map(|found| found.0).sum();
+    let predictions =
+        Keyed::flatten(found.into_iter().map(|Keyed { cluster, item: (_, item) }| Keyed { cluster, item }));
+    args.output.show(&predictions, || predictions.iter().map(as_text).collect())?;
+
+    // Each Node counts under its worst verdict, which comes first.
+    let mut counted = BTreeSet::new();
+    let [never, at_deadline, not_now] = [Verdict::Never, Verdict::AtDeadline, Verdict::NotNow].map(|verdict| {
+        let with_verdict = predictions.iter().filter(|prediction| prediction.verdict == verdict);
+        let nodes = with_verdict.flat_map(|found| found.nodes.iter().map(|node| (&found.cluster, node)));
+        nodes.filter(|node| counted.insert(*node)).count()
+    });
+    let summary =
+        format!("Of {}: {never} never, {at_deadline} at-deadline, {not_now} not-now", count(checked, "Karpenter Node"));
+    say(summary + ".");
+    ensure!(never == 0, "{} could never drain", count(never, "Node"));
+    unread.as_result()
+}
+
+/// With the number of Nodes that were checked.
+async fn predict(connector: &Connector, args: &Args) -> anyhow::Result<(usize, Vec<Prediction>)> {
+    let (settings, kube) = (&connector.settings, connector.kube().await?);
     let unreadable = || format!("cannot read the cluster at {}", kube.server);
     let mut claims: Vec<_> = kube.claims().await.with_context(unreadable)?.into_iter().map(Arc::new).collect();
     if let Some(name) = args.name.as_deref().map(Name::new) {
@@ -63,20 +88,7 @@ pub async fn run(settings: &Settings, args: Args) -> anyhow::Result<()> {
     if let Some(label) = label {
         add_namespace_owners(&kube, label, &mut predictions).await;
     }
-    args.output.show(&predictions, || predictions.iter().map(as_text).collect())?;
-
-    // Each Node counts under its worst verdict, which comes first.
-    let mut counted = BTreeSet::new();
-    let [never, at_deadline, not_now] = [Verdict::Never, Verdict::AtDeadline, Verdict::NotNow].map(|verdict| {
-        let nodes =
-            predictions.iter().filter(|prediction| prediction.verdict == verdict).flat_map(|found| &found.nodes);
-        nodes.filter(|node| counted.insert(*node)).count()
-    });
-    let summary =
-        format!("Of {}: {never} never, {at_deadline} at-deadline, {not_now} not-now", count(checked, "Karpenter Node"));
-    say(summary + ".");
-    ensure!(never == 0, "{} could never drain", count(never, "Node"));
-    Ok(())
+    Ok((checked, predictions))
 }
 
 fn node_of(claim: &Claim) -> Option<(String, Bound)> {
@@ -91,7 +103,7 @@ async fn forecast(kube: &Kube, nodes: BTreeMap<String, Bound>, label: Option<&st
     match few {
         Some(names) => {
             for name in names {
-                kube.pods(&name).await?.iter().for_each(|pod| forecast.add(pod));
+                kube.pods(&name).await?.pods.iter().for_each(|pod| forecast.add(pod));
             }
         }
         None => kube.for_each_pod(|pod| forecast.add(&pod)).await?,
@@ -113,12 +125,13 @@ async fn add_namespace_owners(kube: &Kube, label: &str, predictions: &mut [Predi
     }
 }
 
-fn as_text(Prediction { finding, nodes, verdict }: &Prediction) -> String {
+fn as_text(prediction: &Keyed<Prediction>) -> String {
+    let Prediction { finding, nodes, verdict } = &prediction.item;
     let verdict = match verdict {
         Verdict::Never => style(verdict).red().bold(),
         Verdict::AtDeadline | Verdict::NotNow => style(verdict).yellow(),
     };
-    let namespace = finding.namespace.as_deref().unwrap_or_default();
+    let namespace = prediction.qualified(finding.namespace.as_deref().unwrap_or_default());
     let workload = finding.workload.clone().unwrap_or(format!("Pod/{}", finding.pod.as_deref().unwrap_or_default()));
     let owner = finding.owner.as_ref().map_or(String::new(), |owner| format!(", owner {owner}"));
     let mut shown: Vec<_> = nodes.iter().take(NODES_SHOWN).cloned().collect();

@@ -6,7 +6,7 @@ use crate::{
     message::{self, Body},
     model::{Fault, printable, secs},
     queue::{Address, Delivery, Message, VISIBILITY},
-    settings::{Settings, Usage},
+    settings::Usage,
 };
 use anyhow::{Context, bail};
 use futures::future::join_all;
@@ -76,7 +76,7 @@ pub async fn run(connector: &Connector, command: Command) -> anyhow::Result<()> 
             let mut rows = vec![];
             for store in &stores {
                 let list = async |held: &[Delivery]| {
-                    rows.extend(held.iter().map(|delivery| Row::of(&delivery.message, store, &connector.settings)));
+                    rows.extend(held.iter().map(|delivery| Row::of(&delivery.message, store)));
                     give_back(held).await
                 };
                 go_through(store, limit.limit.into(), list).await?;
@@ -99,9 +99,9 @@ pub async fn run(connector: &Connector, command: Command) -> anyhow::Result<()> 
 }
 
 impl Row {
-    fn of(message: &Message, store: &Opened, settings: &Settings) -> Self {
+    fn of(message: &Message, store: &Opened) -> Self {
         let by_reading = || {
-            let Body::Malformed(why) = message::parse(&message.body, settings.cluster().ok()?) else { return None };
+            let Body::Malformed(why) = message::open(&message.body).1 else { return None };
             Some(why)
         };
         let reason = message

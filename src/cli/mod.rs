@@ -1,10 +1,16 @@
 //! The command line: one file for each command.
 
+mod audit;
 mod check;
+mod clusters;
+mod cost;
 mod dlq;
 mod doctor;
+mod infer;
 mod output;
+mod plugin;
 mod preview;
+mod rows;
 mod run;
 mod runner;
 mod selection;
@@ -18,10 +24,11 @@ mod terminate;
 use crate::{
     fleet::Connector,
     model::printable,
-    settings::{self, Settings, Usage, unknown_variables},
+    settings::{self, Choice, Scope, Usage, unknown_variables},
     telemetry::{Telemetry, logs},
 };
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clusters::Clusters;
 use std::process::ExitCode;
 use tracing::level_filters::LevelFilter;
 
@@ -57,15 +64,33 @@ enum Command {
     /// List instances that have no claim, and end them on request
     #[command(after_help = sweep::EXAMPLES)]
     Sweep(sweep::Args),
-    /// End every Karpenter instance of a cluster that is being destroyed
+    /// End every Karpenter instance of a cluster that is being destroyed, and list or remove what else is left
     #[command(after_help = teardown::EXAMPLES)]
     Teardown(teardown::Args),
+    /// Find and price the Karpenter instances and leftovers of every cluster, across regions and accounts. It only reads
+    #[command(after_help = audit::EXAMPLES)]
+    Audit(audit::Args),
     /// List or replay dead letters
     #[command(subcommand, after_help = dlq::EXAMPLES)]
     Dlq(dlq::Command),
     /// Print a shell completion script
     #[command(after_help = "Example:\n  source <(nodeclaim-reaper completions bash)")]
     Completions { shell: clap_complete::Shell },
+}
+
+impl Command {
+    fn scope(&self) -> Scope {
+        let all = match self {
+            Self::Run => return Scope::OneOrAll,
+            Self::Audit(_) | Self::Dlq(_) | Self::Completions { .. } => return Scope::OneOrNone,
+            Self::Terminate(_) | Self::Teardown(_) => return Scope::One,
+            Self::Status(args) => &args.all,
+            Self::Check(args) => &args.all,
+            Self::Doctor(args) => &args.all,
+            Self::Sweep(args) => &args.all,
+        };
+        if all.all_clusters { Scope::All } else { Scope::One }
+    }
 }
 
 /// Settings are accepted before and after a command's name, as kubectl's flags are.
@@ -78,7 +103,7 @@ fn with_settings(command: clap::Command) -> clap::Command {
 }
 
 pub fn main() -> ExitCode {
-    let matches = with_settings(Cli::command()).get_matches();
+    let matches = plugin::with_its_help(with_settings(Cli::command())).get_matches();
     let command = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command;
     match execute(command, &matches) {
         Ok(()) => ExitCode::SUCCESS,
@@ -94,14 +119,18 @@ pub fn main() -> ExitCode {
 fn execute(command: Command, matches: &ArgMatches) -> anyhow::Result<()> {
     if let Command::Completions { shell } = command {
         let mut script = vec![];
-        clap_complete::generate(shell, &mut with_settings(Cli::command()), env!("CARGO_PKG_NAME"), &mut script);
-        return output::print(&String::from_utf8_lossy(&script));
+        clap_complete::generate(shell, &mut with_settings(Cli::command()), plugin::file_name(), &mut script);
+        return output::print_verbatim(&String::from_utf8_lossy(&script));
     }
     let mut levels: Vec<_> = std::iter::successors(Some(matches), |matches| Some(matches.subcommand()?.1)).collect();
     levels.reverse();
-    let settings = Settings::load(&levels)?;
+    let choice = Choice::load(&levels, command.scope())?;
     let is_service = matches!(command, Command::Run);
-    logs::init(settings.general.log_level.unwrap_or(if is_service { LevelFilter::INFO } else { LevelFilter::ERROR }));
+    logs::init(choice.settings.general.log_level.unwrap_or(if is_service {
+        LevelFilter::INFO
+    } else {
+        LevelFilter::ERROR
+    }));
     for name in unknown_variables() {
         if is_service {
             tracing::warn!(name, "this variable is not a setting, and is ignored");
@@ -114,23 +143,42 @@ fn execute(command: Command, matches: &ArgMatches) -> anyhow::Result<()> {
     // One core outruns EC2's limits, and handing tasks between threads took a sixth of the CPU.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(async {
-        // Looking for an AWS region or credentials can take seconds.
-        if let Command::Check(args) = command {
-            return check::run(&settings, args).await;
-        }
-        let connector = Connector::new(settings, Telemetry::default()).await;
+        let clusters = connect(choice, &command).await?;
+        let connector = &clusters.connector;
         match command {
-            Command::Run => run::run(&connector).await,
-            Command::Status(args) => status::run(&connector, args).await,
-            Command::Terminate(args) => terminate::run(&connector, args).await,
-            Command::Doctor(args) => doctor::run(&connector, args).await,
-            Command::Sweep(args) => sweep::run(&connector, args).await,
-            Command::Teardown(args) => teardown::run(&connector, args).await,
-            Command::Dlq(command) => dlq::run(&connector, command).await,
-            Command::Check(_) | Command::Completions { .. } => Ok(()),
+            Command::Run => run::run(clusters).await,
+            Command::Status(args) => status::run(&clusters, args).await,
+            Command::Check(args) => check::run(&clusters, args).await,
+            Command::Terminate(args) => terminate::run(connector, args).await,
+            Command::Doctor(args) => doctor::run(&clusters, args).await,
+            Command::Sweep(args) => sweep::run(&clusters, args).await,
+            Command::Teardown(args) => teardown::run(connector, args).await,
+            Command::Audit(args) => audit::run(connector, args).await,
+            Command::Dlq(command) => dlq::run(connector, command).await,
+            Command::Completions { .. } => Ok(()),
         }
     });
     // A hung name lookup must not hold up the exit.
     runtime.shutdown_background();
     result
+}
+
+async fn connect(choice: Choice, command: &Command) -> anyhow::Result<Clusters> {
+    let uses_eks = choice.entries.iter().chain([&choice.settings]).any(|settings| settings.access.eks);
+    let is_found_by_kubeconfig = !uses_eks && !choice.settings.has_entries;
+    let is_named = choice.settings.cluster().is_ok();
+    let connector = match command {
+        Command::Check(_) if !uses_eks => Connector::without_aws(choice.settings),
+        Command::Status(_) | Command::Doctor(_) if is_found_by_kubeconfig => infer::connector(choice.settings).await?,
+        Command::Sweep(sweep::Args { terminate, .. }) if is_found_by_kubeconfig && (is_named || !terminate) => {
+            infer::connector(choice.settings).await?
+        }
+        Command::Terminate(_) if is_found_by_kubeconfig && is_named => infer::connector(choice.settings).await?,
+        _ => Connector::new(choice.settings, Telemetry::default()).await,
+    };
+    let mut entries = vec![];
+    for settings in choice.entries {
+        entries.push(connector.for_entry(settings).await);
+    }
+    Ok(Clusters { connector, entries })
 }

@@ -1,7 +1,9 @@
 //! Data goes to stdout and messages to stderr, with colour only on a terminal.
 
+use super::plugin::as_typed;
 use crate::model::{TimeExt, shortened};
 use console::measure_text_width;
+use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
 use serde::Serialize;
 use std::{
@@ -31,13 +33,17 @@ pub struct Output {
 
 impl Output {
     pub fn show(&self, data: &impl Serialize, as_text: impl FnOnce() -> String) -> anyhow::Result<()> {
-        match self.output {
-            Format::Json => print(&(serde_json::to_string_pretty(data)? + "\n")),
-            Format::Table => print(&as_text()),
-        }
+        print(&self.text(data, as_text)?)
     }
 
-    /// An empty table is a message on stderr, so that a pipe gets nothing.
+    fn text(&self, data: &impl Serialize, as_text: impl FnOnce() -> String) -> anyhow::Result<String> {
+        Ok(match self.output {
+            Format::Json => serde_json::to_string_pretty(data)? + "\n",
+            Format::Table => as_text(),
+        })
+    }
+
+    /// Shows stored items as they are. An empty table is a message on stderr, so that a pipe gets nothing.
     pub fn list<T: Serialize, const N: usize>(
         &self,
         items: &[T],
@@ -49,11 +55,15 @@ impl Output {
             say(if_empty);
             return Ok(());
         }
-        self.show(&items, || table(header, items.iter().map(row)))
+        print_verbatim(&self.text(&items, || table(header, items.iter().map(row)))?)
     }
 }
 
 pub fn print(text: &str) -> anyhow::Result<()> {
+    print_verbatim(&as_typed(text))
+}
+
+pub fn print_verbatim(text: &str) -> anyhow::Result<()> {
     match std::io::stdout().write_all(text.as_bytes()) {
         // `| head` has seen enough.
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
@@ -62,7 +72,7 @@ pub fn print(text: &str) -> anyhow::Result<()> {
 }
 
 pub fn say(message: impl Display) {
-    let _ = writeln!(std::io::stderr(), "{message}");
+    let _ = writeln!(std::io::stderr(), "{}", as_typed(&message.to_string()));
 }
 
 /// Aligns the tab-separated cells of `text`.
@@ -93,6 +103,11 @@ pub fn fitted<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [Str
 pub fn wrapped(text: &str, indent: &str) -> String {
     let options = textwrap::Options::new(WIDTH).initial_indent(indent).subsequent_indent(indent).break_words(false);
     textwrap::fill(text, options.word_splitter(textwrap::WordSplitter::NoHyphenation)) + "\n"
+}
+
+pub fn progress_bar() -> ProgressBar {
+    let style = ProgressStyle::with_template("{spinner} [{bar:24}] {pos}/{len} {elapsed} {wide_msg}");
+    ProgressBar::new(0).with_style(style.unwrap_or(ProgressStyle::default_bar()).progress_chars("=> "))
 }
 
 pub fn cell(value: Option<impl Display>) -> String {

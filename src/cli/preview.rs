@@ -90,7 +90,8 @@ fn fate(pod: &PodAtStake) -> String {
 /// One question for all the jobs. The order's deadline counts from the answer.
 pub async fn agree(session: &Session, jobs: &[Job], intent: &str, request: &Request<'_>) -> anyhow::Result<Order> {
     let shown = Stakes::find(session, jobs, request.deadline).await?;
-    let operator = session.confirm(&format!("{intent}\n\n{}", shown.as_text()), request.yes).await?;
+    let pods = if jobs.is_empty() { String::new() } else { shown.as_text() };
+    let operator = session.confirm(&format!("{intent}\n\n{pods}"), request.yes).await?;
     // The question may have waited for hours.
     let stakes = if request.yes {
         shown

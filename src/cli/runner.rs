@@ -1,7 +1,7 @@
 //! Runs chains of passes in this process until each ends, showing their progress.
 
 use super::{
-    output::{count, say},
+    output::{count, progress_bar, say},
     signals::interruption,
 };
 use crate::{
@@ -12,17 +12,17 @@ use crate::{
 };
 use anyhow::bail;
 use futures::future::join_all;
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressBar;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use tokio::{
     sync::Semaphore,
-    time::{Instant, sleep, sleep_until},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 
 const CONCURRENCY: usize = 128;
-/// Someone is watching, and no event will end a wait.
+/// Someone is watching, and no event from EC2 will end a wait.
 const LONGEST_WAIT: Duration = secs(3);
 const FINALIZERS_WITHIN: Duration = secs(30);
 
@@ -86,20 +86,26 @@ pub struct Runner<'a> {
     /// What is unfinished, and where it stands.
     open: Mutex<BTreeMap<String, String>>,
     /// Why waiting stopped before everything had ended.
-    pub cut_short: Option<&'static str>,
+    pub cut_short: Option<CutShort>,
+}
+
+#[derive(Clone, Copy, PartialEq, strum::Display)]
+pub enum CutShort {
+    #[strum(serialize = "the timeout was reached")]
+    Timeout,
+    #[strum(serialize = "interrupted")]
+    Interrupted,
 }
 
 impl<'a> Runner<'a> {
-    pub fn new(cluster: &'a Cluster, order: Order, timeout: Duration) -> Self {
-        let style = ProgressStyle::with_template("{spinner} [{bar:24}] {pos}/{len} {elapsed} {wide_msg}");
-        let bar = ProgressBar::new(0).with_style(style.unwrap_or(ProgressStyle::default_bar()).progress_chars("=> "));
+    pub fn new(cluster: &'a Cluster, order: Order, within: Duration) -> Self {
         Self {
             cluster,
             order,
-            end: Instant::now() + timeout,
+            end: Instant::now() + within,
             slots: Semaphore::new(CONCURRENCY),
             aside: Semaphore::new(2 * CONCURRENCY),
-            bar,
+            bar: progress_bar(),
             open: Mutex::default(),
             cut_short: None,
         }
@@ -111,8 +117,8 @@ impl<'a> Runner<'a> {
         self.bar.enable_steady_tick(Duration::from_millis(120));
         self.cut_short = tokio::select! {
             _ = join_all(jobs.iter().map(|job| self.finish(job))) => None,
-            () = sleep_until(self.end) => Some("the timeout was reached"),
-            () = interrupted => Some("interrupted"),
+            () = sleep_until(self.end) => Some(CutShort::Timeout),
+            () = interrupted => Some(CutShort::Interrupted),
         };
         Ok(())
     }
@@ -184,9 +190,10 @@ impl<'a> Runner<'a> {
             {
                 return None;
             }
-            let (next, scheduled) = pass.successor(self.cluster.clock.now())?;
-            sleep(scheduled.min(LONGEST_WAIT).max(delay.at_least.unwrap_or_default())).await;
-            task = next;
+            let wake_up = pass.wake_up(self.cluster.clock.now())?;
+            let (by_the_clock, longest) = (wake_up.task.clone(), LONGEST_WAIT.max(delay.at_least.unwrap_or_default()));
+            drop(pass);
+            task = timeout(longest, self.cluster.until_woken(wake_up)).await.unwrap_or(by_the_clock);
         }
     }
 

@@ -67,12 +67,15 @@ impl Session {
             None => Arc::new(NoCluster),
         };
         let mut cluster = Cluster::new(policy, Clock::System, connector.telemetry.clone(), api, cache, connector.ec2());
-        match connector.check_account().await {
-            Ok(true) => cluster.identity_check.confirm_account(),
-            Ok(false) => {}
+        let account_id_matches = match connector.check_account().await {
+            Ok(matches) => matches,
             // A reader goes on with what the cluster can tell, and meets the same failure at EC2.
-            Err(error) if purpose == Purpose::Read && error.is::<Fault>() => {}
+            Err(error) if purpose == Purpose::Read && error.is::<Fault>() => false,
             Err(error) => return Err(error),
+        };
+        // With no kubeconfig, none can be another cluster's.
+        if connector.vouches(account_id_matches) || account_id_matches && kube.is_none() {
+            cluster.identity_check.vouch();
         }
         if purpose != Purpose::Read {
             cluster.outcomes = connector.outcomes_queue().await?.map(|opened| opened.queue);

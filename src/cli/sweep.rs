@@ -1,15 +1,19 @@
 //! `sweep`: list orphans, and end them on request.
 
 use super::{
-    output::{Output, cell, count, say, span},
+    clusters::{AllClusters, Clusters, Keyed},
+    cost::{self, Cost},
+    output::{aligned, cell, count, say, span},
     preview::{Request, agree},
+    rows::{RowFormat, RowOutput},
     runner::{Attended, Job, Runner},
     session::{Purpose, Session},
 };
 use crate::{
+    aws::{Account, Instances},
     fleet::{Cluster, Connector},
-    model::{Cause, Instance, InstanceId, InstanceState, TimeExt, parse_duration},
-    policy::Order,
+    model::{Cause, Instance, InstanceId, InstanceState, Price, TimeExt, parse_duration},
+    policy::{Order, Survey},
 };
 use anyhow::{Context, bail};
 use jiff::Timestamp;
@@ -17,7 +21,11 @@ use serde::Serialize;
 use std::time::Duration;
 
 pub const EXAMPLES: &str = "Examples:
-  nodeclaim-reaper sweep --cluster-name prod
+  # The cluster of the kubeconfig's context
+  nodeclaim-reaper sweep
+
+  # With their cost, for a spreadsheet
+  nodeclaim-reaper sweep --cluster-name prod -o csv > orphans.csv
 
   # Drain and terminate them, and wait until EC2 says terminated
   nodeclaim-reaper sweep --cluster-name prod --terminate";
@@ -25,18 +33,20 @@ pub const EXAMPLES: &str = "Examples:
 #[derive(clap::Args)]
 pub struct Args {
     /// Drain and terminate the orphans, and wait for them
-    #[arg(long)]
-    terminate: bool,
+    #[arg(long, conflicts_with = "all_clusters")]
+    pub terminate: bool,
     /// The time from now after which budgets and do-not-disrupt no longer hold an orphan's Node
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, requires = "terminate")]
     deadline: Option<Duration>,
     #[command(flatten)]
+    pub all: AllClusters,
+    #[command(flatten)]
     attended: Attended,
     #[command(flatten)]
-    output: Output,
+    output: RowOutput,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Row {
     pub instance_id: InstanceId,
@@ -70,8 +80,42 @@ impl Row {
     }
 }
 
-pub async fn run(connector: &Connector, args: Args) -> anyhow::Result<()> {
-    let session = Session::open(connector, if args.terminate { Purpose::End } else { Purpose::Read }).await?;
+#[derive(Clone, Serialize)]
+struct PricedRow {
+    #[serde(flatten)]
+    row: Row,
+    #[serde(flatten)]
+    cost: Cost,
+}
+
+/// One for each row. A price that cannot be had stops nothing.
+async fn costs(rows: &[Row], connector: &Connector, region: &str) -> Vec<Cost> {
+    let (account, ids) =
+        (Account::new(&connector.aws), rows.iter().map(|row| row.instance_id.clone()).collect::<Vec<_>>());
+    let region = account.region(region);
+    let resources = match region.instances(Instances::WithIds(&ids)).await {
+        Ok(resources) => resources,
+        Err(fault) => return vec![Cost::new(None, Price::Unknown(fault.message)); rows.len()],
+    };
+    let prices = account.price_list().of(&resources, &region).await;
+    let cost = |id: &InstanceId| match resources.iter().zip(&prices).find(|(resource, _)| resource.id == id.as_str()) {
+        Some((resource, price)) => Cost::new(Some(resource), price.clone()),
+        None => Cost::new(None, Price::Unknown("EC2 no longer shows it".into())),
+    };
+    ids.iter().map(cost).collect()
+}
+
+/// One cluster's orphans.
+struct Found {
+    session: Session,
+    survey: Survey,
+    rows: Vec<PricedRow>,
+    /// Why none may be ended.
+    refusal: Option<String>,
+}
+
+async fn find(connector: &Connector, purpose: Purpose) -> anyhow::Result<Found> {
+    let session = Session::open(connector, purpose).await?;
     let cluster = &session.cluster;
     let survey = cluster.survey().await.context("cannot compare EC2 with the cluster")?;
     let identity = cluster.identity().await.context("cannot confirm whose instances these are")?;
@@ -79,12 +123,57 @@ pub async fn run(connector: &Connector, args: Args) -> anyhow::Result<()> {
         bail!("orphans cannot be told: {}", identity.doubt(&cluster.policy));
     }
     let rows: Vec<_> = survey.orphans.iter().map(|orphan| Row::of(orphan, cluster)).collect();
-    args.output.list(
-        &rows,
-        &format!("No orphans among {}.", count(survey.alive, "instance")),
-        Row::HEADER,
-        Row::cells,
-    )?;
+    let costs = costs(&rows, connector, &cluster.policy.region).await;
+    let rows: Vec<_> = rows.into_iter().zip(costs).map(|(row, cost)| PricedRow { row, cost }).collect();
+    let doubt =
+        (!identity.is_confirmed()).then(|| format!("these may not be orphans: {}", identity.doubt(&cluster.policy)));
+    let refusal = doubt.or_else(|| survey.implausible()).filter(|_| !rows.is_empty());
+    Ok(Found { session, survey, rows, refusal })
+}
+
+fn show(rows: &[Keyed<PricedRow>], args: &Args) -> anyhow::Result<()> {
+    const COLUMNS: [&str; 7] = ["instanceId", "instanceType", "state", "launched", "ageSeconds", "nodePool", "node"];
+    const HEADER: &str = "INSTANCE\tTYPE\tSTATE\tAGE\tNODEPOOL\tNODE\tCAPACITY\t$/HOUR\t$/MONTH\n";
+    let (first_column, first_header) =
+        if args.all.all_clusters { (&["cluster"][..], "CLUSTER\t") } else { (&[][..], "") };
+    let line = |priced: &Keyed<PricedRow>| {
+        let cells = priced.cluster.iter().map(ToString::to_string).chain(priced.row.cells()).chain(priced.cost.cells());
+        cells.collect::<Vec<_>>().join("\t") + "\n"
+    };
+    let as_text = || match rows {
+        [] => String::new(),
+        _ => aligned(&format!("{first_header}{HEADER}{}", rows.iter().map(line).collect::<String>())),
+    };
+    args.output.show(rows, &[first_column, &COLUMNS, &Cost::COLUMNS].concat(), as_text)
+}
+
+pub async fn run(clusters: &Clusters, args: Args) -> anyhow::Result<()> {
+    let purpose = if args.terminate { Purpose::End } else { Purpose::Read };
+    let (found, unread) = clusters.read(async |connector| find(connector, purpose).await).await?;
+    let rows =
+        Keyed::flatten(found.iter().map(|found| Keyed { cluster: found.cluster.clone(), item: found.rows.clone() }));
+    show(&rows, &args)?;
+    let costs = || rows.iter().map(|priced| &priced.cost);
+    if !rows.is_empty() {
+        say(format_args!("{}: {}.", count(rows.len(), "orphan"), cost::total(costs())));
+        cost::missing_prices(costs()).into_iter().for_each(say);
+    } else if args.output.output == RowFormat::Table {
+        let alive = found.iter().map(|found| found.survey.alive).sum();
+        say(format_args!("No orphans among {}.", count(alive, "instance")));
+    }
+    if let ([only], true) = (&found[..], args.terminate) {
+        return end(only, &args).await;
+    }
+    for found in &found {
+        found.refusal.iter().for_each(|refusal| say(format_args!("warning: {}{refusal}", found.lead())));
+    }
+    unread.as_result()
+}
+
+async fn end(Found { session, survey, rows, refusal }: &Found, args: &Args) -> anyhow::Result<()> {
+    if let Some(refusal) = refusal {
+        bail!("{refusal}");
+    }
     let request = Request {
         command: "sweep",
         cause: Cause::Operator,
@@ -95,28 +184,17 @@ pub async fn run(connector: &Connector, args: Args) -> anyhow::Result<()> {
     let going = || survey.shutting_down.iter().cloned().map(Job::Orphan);
     if rows.is_empty() {
         // An earlier run may have been interrupted while it waited for these.
-        if args.terminate && !survey.shutting_down.is_empty() {
+        if !survey.shutting_down.is_empty() {
             say(format_args!("Waiting for {} to shut down.", count(survey.shutting_down.len(), "instance")));
-            return finish(&session, request.order(&session, None), going().collect(), args.attended.timeout).await;
+            return finish(session, request.order(session, None), going().collect(), args.attended.timeout).await;
         }
         return Ok(());
     }
-
-    let doubt =
-        (!identity.is_confirmed()).then(|| format!("these may not be orphans: {}", identity.doubt(&cluster.policy)));
-    match doubt.or_else(|| survey.implausible()) {
-        Some(refusal) if args.terminate => bail!(refusal),
-        Some(refusal) => say(format_args!("warning: {refusal}")),
-        None => {}
-    }
-    if !args.terminate {
-        return Ok(());
-    }
-    let mut jobs: Vec<_> = rows.into_iter().map(|row| Job::Orphan(row.instance_id)).collect();
+    let mut jobs: Vec<_> = rows.iter().map(|priced| Job::Orphan(priced.row.instance_id.clone())).collect();
     let intent = format!("This drains and terminates {}.", count(jobs.len(), "orphan"));
-    let order = agree(&session, &jobs, &intent, &request).await?;
+    let order = agree(session, &jobs, &intent, &request).await?;
     jobs.extend(going());
-    finish(&session, order, jobs, args.attended.timeout).await
+    finish(session, order, jobs, args.attended.timeout).await
 }
 
 async fn finish(session: &Session, order: Order, jobs: Vec<Job>, timeout: Duration) -> anyhow::Result<()> {

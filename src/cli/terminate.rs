@@ -91,8 +91,9 @@ async fn jobs(session: &Session, args: &Args) -> anyhow::Result<Vec<Job>> {
             let is_alone = args.names.len() == 1 && args.selection.is_empty();
             let id = subject.instance.filter(|_| is_alone).with_context(|| {
                 format!(
-                    "{} has no NodeClaim. Name one orphan alone, or use: nodeclaim-reaper sweep --terminate",
-                    printable(name)
+                    "{} has no NodeClaim. Name one orphan alone, or use: nodeclaim-reaper sweep --terminate {}",
+                    printable(name),
+                    session.cluster.policy.flags()
                 )
             })?;
             return orphan(session, id).await.map(|job| vec![job]);

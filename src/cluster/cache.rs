@@ -1,6 +1,6 @@
 //! Claims, Nodes and VolumeAttachments as the watches last showed them. It may lag, and decisions allow for that.
 
-use super::freshness::Freshness;
+use super::{budgets::WatchedBudgets, freshness::Freshness};
 use crate::{
     model::{Annotation, Attachment, Claim, Fault, InstanceId, Meta, Node, Uid, mins, secs},
     runtime::Recent,
@@ -15,7 +15,7 @@ use std::{
     },
 };
 use tokio::{
-    sync::mpsc,
+    sync::{Notify, mpsc},
     time::{Instant, timeout},
 };
 
@@ -103,12 +103,18 @@ type Index = BTreeSet<(String, String)>;
 pub struct Store<T> {
     objects: RwLock<(BTreeMap<String, Entry<T>>, Index)>,
     current: AtomicBool,
+    changed: Notify,
     pub freshness: Freshness,
 }
 
 impl<T> Default for Store<T> {
     fn default() -> Self {
-        Self { objects: RwLock::default(), current: false.into(), freshness: Freshness::default() }
+        Self {
+            objects: RwLock::default(),
+            current: false.into(),
+            changed: Notify::new(),
+            freshness: Freshness::default(),
+        }
     }
 }
 
@@ -140,6 +146,17 @@ impl<T: Cached> Store<T> {
         }
     }
 
+    /// Asks `holds` now and after each change.
+    pub async fn until(&self, holds: impl Fn(&Self) -> bool) {
+        loop {
+            let changed = self.changed.notified();
+            if holds(self) {
+                return;
+            }
+            changed.await;
+        }
+    }
+
     /// False from a watch's failure until its next complete list.
     pub fn set_current(&self, current: bool) {
         self.current.store(current, Relaxed);
@@ -156,6 +173,7 @@ impl<T: Cached> Store<T> {
             let ahead = old.as_ref().map(|old| &old.latest).filter(|latest| is_newer(&***latest, new));
             objects.insert(name.into(), Entry { watched: new.clone(), latest: ahead.unwrap_or(new).clone() });
         }
+        self.changed.notify_waiters();
         old.map(|old| old.watched)
     }
 }
@@ -164,6 +182,7 @@ pub struct Cache {
     pub claims: Store<Claim>,
     pub nodes: Store<Node>,
     pub attachments: Store<Attachment>,
+    pub budgets: WatchedBudgets,
     /// A UID never returns, so late messages about these need no live read.
     vanished: Mutex<Recent<Uid>>,
     /// Claims whose record this replica has sent, and which therefore need no following.
@@ -179,6 +198,7 @@ impl Cache {
             claims: Store::default(),
             nodes: Store::default(),
             attachments: Store::default(),
+            budgets: WatchedBudgets::default(),
             vanished: Mutex::default(),
             recorded: Mutex::default(),
             changes: OnceLock::new(),
@@ -193,6 +213,13 @@ impl Cache {
             .all(|current| current.load(Relaxed))
     }
 
+    /// For when its watches have ended for good.
+    pub fn abandon(&self) {
+        self.claims.set_current(false);
+        self.nodes.set_current(false);
+        self.attachments.set_current(false);
+    }
+
     pub async fn until_current(&self) {
         while !self.is_current() {
             tokio::time::sleep(std::time::Duration::from_millis(100)).await;
@@ -201,8 +228,8 @@ impl Cache {
 
     /// Has the watches prove for a while that they are caught up.
     pub fn want_proofs(&self) {
-        self.claims.freshness.want();
-        self.nodes.freshness.want();
+        self.claims.freshness.demand.want();
+        self.nodes.freshness.demand.want();
     }
 
     /// Waits until every change to a claim or Node from before `since` is here, and says up to when that holds.

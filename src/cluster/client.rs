@@ -1,41 +1,44 @@
 //! The real API server behind the `Api` trait. Every call is bounded, timed out, classified and counted.
 
 use super::{
-    Api, Write, Written,
+    Api, Changes, PodList, Write, Written,
     errors::{Asked, classify, classify_answer, is_not_served, no_answer},
     wire::{BudgetObject, Labelled, ShiftEvent, VolumeClaim},
 };
 use crate::{
+    aws::EksTokens,
     model::{Budget, Claim, Code, Fault, Node, Pod, Renewal, Shift, error_chain, is_object_name, printable, secs},
     runtime::step_aside_when_slow,
     telemetry::{ApiCall, Dependency, Telemetry},
 };
-use anyhow::anyhow;
 use async_trait::async_trait;
 use http::{Method, Request, header};
-use kube::{
-    Client, Config,
-    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
-};
+use kube::Client;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
-use std::{fmt::Display, path::Path, time::Duration};
+use std::{fmt::Display, time::Duration};
 use tokio::{
     sync::Semaphore,
     time::{Instant, timeout},
 };
 
 pub const CLAIMS: &str = "/apis/karpenter.sh/v1/nodeclaims";
+pub const NODE_POOLS: &str = "/apis/karpenter.sh/v1/nodepools";
+pub const NODE_CLASSES: &str = "/apis/karpenter.k8s.aws/v1/ec2nodeclasses";
 pub const NODES: &str = "/api/v1/nodes";
 pub const ATTACHMENTS: &str = "/apis/storage.k8s.io/v1/volumeattachments";
 pub const LEASES: &str = "/apis/coordination.k8s.io/v1/leases";
 pub const PODS: &str = "/api/v1/pods";
+pub const BUDGETS: &str = "/apis/policy/v1/poddisruptionbudgets";
 pub const EVENTS: &str = "/api/v1/namespaces/default/events";
+const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
 const PAGE_SIZE: u32 = 250;
 const TIMEOUT: Duration = secs(10);
 /// The API server waits for webhooks, and gives up on a write after 34 s.
 const WRITE_TIMEOUT: Duration = secs(40);
+/// Longer than the wait for a resync, by default.
+const POD_WATCH: Duration = secs(330);
 /// Each call in flight takes a connection. Reads and writes have this many each.
 const IN_FLIGHT: usize = 32;
 /// A write that takes longer may be waiting for a webhook. 200 of those then hold up the others for about 2 s.
@@ -70,8 +73,19 @@ pub enum Selection<'a> {
     Label(&'a str),
 }
 
+impl Selection<'_> {
+    pub(super) fn query(self) -> Option<String> {
+        match self {
+            Self::All => None,
+            Self::Field(name, value) => Some(format!("fieldSelector={name}%3D{}", escaped(value))),
+            Self::Label(key) => Some(format!("labelSelector={}", escaped(key))),
+        }
+    }
+}
+
 pub struct Kube {
     pub(super) client: Client,
+    tokens: Option<EksTokens>,
     pub(super) telemetry: Telemetry,
     pub server: String,
     /// For `teardown`, where the CRD may have been removed with Karpenter.
@@ -88,46 +102,32 @@ pub fn escaped(text: &str) -> impl Display {
 }
 
 impl Kube {
-    pub async fn connect(
-        kubeconfig: Option<&Path>,
-        context: Option<&str>,
-        telemetry: Telemetry,
-    ) -> anyhow::Result<Self> {
-        let options = KubeConfigOptions { context: context.map(Into::into), ..Default::default() };
-        // A kubeconfig that was asked for and does not load must not fall back to the cluster we run in.
-        let asked = context.is_some() || std::env::var_os("KUBECONFIG").is_some_and(|path| !path.is_empty());
-        let config = match kubeconfig.map(Kubeconfig::read_from) {
-            Some(Ok(file)) => Config::from_custom_kubeconfig(file, &options).await,
-            Some(Err(error)) => Err(error),
-            None => match Config::from_kubeconfig(&options).await {
-                Err(error) if !asked => Config::incluster().map_err(|_| error),
-                result => result,
-            },
-        };
-        let mut config = config.map_err(|error| match error {
-            // The parser's own message quotes the file, which holds tokens.
-            KubeconfigError::Parse(_) => anyhow!("the kubeconfig is not valid; `kubectl config view` shows where"),
-            error => anyhow!("cannot load the kubeconfig: {}", error_chain(&error)),
-        })?;
-        config.default_retry = false;
-        config.connect_timeout = Some(secs(5));
-        let url = &config.cluster_url;
-        let server = format!(
-            "{}{}",
-            url.host().unwrap_or_default(),
-            url.port().map_or(String::new(), |port| format!(":{port}"))
-        );
-        let client =
-            Client::try_from(config).map_err(|error| anyhow!("cannot use the kubeconfig: {}", error_chain(&error)))?;
-        Ok(Self {
+    pub(super) fn new(client: Client, server: String, tokens: Option<EksTokens>, telemetry: Telemetry) -> Self {
+        Self {
             client,
+            tokens,
             telemetry,
             server,
             crd_is_optional: false,
             reads: Semaphore::new(IN_FLIGHT),
             writes: Semaphore::new(IN_FLIGHT),
             slow_writes: Semaphore::new(SLOW_WRITES),
-        })
+        }
+    }
+
+    /// A kubeconfig's credentials are the client's to add.
+    pub(super) async fn request(&self, method: Method, path: &str) -> Result<http::request::Builder, Fault> {
+        let request = Request::builder().method(method).uri(path).header(header::USER_AGENT, USER_AGENT);
+        match &self.tokens {
+            Some(tokens) => Ok(request.header(header::AUTHORIZATION, tokens.current().await?)),
+            None => Ok(request),
+        }
+    }
+
+    /// Whether anything is there. A refusal shows that too, and a load balancer's own error does not.
+    pub async fn answers(&self) -> bool {
+        let answer = self.call(Call::CHECK_CACHE, Method::GET, "/version", None).await;
+        answer.err().is_none_or(|fault| fault.http_status.is_some_and(|status| status < 500))
     }
 
     pub fn namespace(&self) -> &str {
@@ -149,12 +149,10 @@ impl Kube {
         patience: Duration,
     ) -> Result<Vec<u8>, Fault> {
         let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
-        let request = (Request::builder().method(method).uri(path))
-            .header(header::CONTENT_TYPE, content_type)
-            .header(header::USER_AGENT, concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION")))
-            .body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default().into())
-            .map_err(|error| Fault::permanent(error_chain(&error)))?;
         let exchange = async {
+            let request = (self.request(method, path).await?.header(header::CONTENT_TYPE, content_type))
+                .body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default().into())
+                .map_err(|error| Fault::permanent(error_chain(&error)))?;
             let (head, body) = self.client.send(request).await.map_err(|error| classify(&error))?.into_parts();
             let body = body.collect_bytes().await.map_err(|error| classify(&error))?;
             if head.status.is_success() {
@@ -223,11 +221,7 @@ impl Kube {
             items: Option<Vec<T>>,
             metadata: k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta,
         }
-        let query = match selection {
-            Selection::All => format!("{path}?limit={PAGE_SIZE}"),
-            Selection::Field(name, value) => format!("{path}?fieldSelector={name}%3D{}", escaped(value)),
-            Selection::Label(key) => format!("{path}?labelSelector={}", escaped(key)),
-        };
+        let query = format!("{path}?{}", selection.query().unwrap_or(format!("limit={PAGE_SIZE}")));
         let mut url = query.clone();
         loop {
             let page: Page<T> = decode(&self.call(call, Method::GET, &url, None).await?)?;
@@ -243,6 +237,10 @@ impl Kube {
 pub fn decode<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Fault> {
     serde_json::from_slice(body)
         .map_err(|error| Fault::unavailable(printable(&format!("the API server's answer is unreadable: {error}"))))
+}
+
+fn on_node(node: &str) -> Selection<'_> {
+    Selection::Field("spec.nodeName", node)
 }
 
 fn pod_path(pod: &Pod) -> String {
@@ -266,8 +264,14 @@ impl Api for Kube {
         self.get_named(NODES, name).await
     }
 
-    async fn pods(&self, node: &str) -> Result<Vec<Pod>, Fault> {
-        self.list(Call::LIST, PODS, Selection::Field("spec.nodeName", node)).await
+    async fn pods(&self, node: &str) -> Result<PodList, Fault> {
+        let mut pods = vec![];
+        let version = self.for_each(Call::LIST, PODS, on_node(node), |pod| pods.push(pod)).await?;
+        Ok(PodList { pods, version })
+    }
+
+    async fn watch_pods(&self, node: &str, version: &str) -> Result<Changes<Pod>, Fault> {
+        self.open_counted_watch(PODS, on_node(node), version, POD_WATCH).await
     }
 
     async fn budgets(&self, namespace: &str) -> Result<Vec<Budget>, Fault> {
@@ -302,6 +306,11 @@ impl Api for Kube {
             Write::DeleteClaim(name) => (ApiCall::Delete, Method::DELETE, format!("{CLAIMS}/{}", escaped(name))),
             Write::PatchNode(name) => (ApiCall::Patch, Method::PATCH, format!("{NODES}/{}", escaped(name))),
             Write::DeleteNode(name) => (ApiCall::Delete, Method::DELETE, format!("{NODES}/{}", escaped(name))),
+            Write::DeleteNodePool(name) => (ApiCall::Delete, Method::DELETE, format!("{NODE_POOLS}/{}", escaped(name))),
+            Write::PatchNodeClass(name) => (ApiCall::Patch, Method::PATCH, format!("{NODE_CLASSES}/{}", escaped(name))),
+            Write::DeleteNodeClass(name) => {
+                (ApiCall::Delete, Method::DELETE, format!("{NODE_CLASSES}/{}", escaped(name)))
+            }
             Write::Evict(pod) => (ApiCall::Evict, Method::POST, format!("{}/eviction", pod_path(pod))),
             // Only in the URL do webhooks see that it is one.
             Write::TryEvict(pod) => (ApiCall::Evict, Method::POST, format!("{}/eviction?dryRun=All", pod_path(pod))),
@@ -317,6 +326,10 @@ impl Api for Kube {
         };
         let patience = if matches!(write, Write::CreateEvent(_)) { TIMEOUT } else { WRITE_TIMEOUT };
         let slot = self.writes.acquire().await;
+        // Renewing a token takes time, which must not come between the check and the call.
+        if let Some(tokens) = &self.tokens {
+            tokens.current().await?;
+        }
         if send_by.is_some_and(|send_by| Instant::now() > send_by) {
             return Err(Fault::stale());
         }
@@ -328,7 +341,13 @@ impl Api for Kube {
             Write::PatchNode(_) => Written::Node(decode(&answer)?),
             Write::DeleteClaim(_) => decode(&answer).map_or(Written::Nothing, Written::Claim),
             Write::DeleteNode(_) => decode(&answer).map_or(Written::Nothing, Written::Node),
-            Write::Evict(_) | Write::TryEvict(_) | Write::DeletePod(_) | Write::CreateEvent(_) => Written::Nothing,
+            Write::DeleteNodePool(_)
+            | Write::PatchNodeClass(_)
+            | Write::DeleteNodeClass(_)
+            | Write::Evict(_)
+            | Write::TryEvict(_)
+            | Write::DeletePod(_)
+            | Write::CreateEvent(_) => Written::Nothing,
         })
     }
 }

@@ -1,5 +1,6 @@
 //! Up to when a watch is known to have delivered every change. Proving that costs requests, so it is done on demand.
 
+use super::demand::Demand;
 use crate::model::secs;
 use parking_lot::Mutex;
 use std::time::Duration;
@@ -8,30 +9,19 @@ use tokio::{sync::Notify, time::Instant};
 /// How long proofs go on after one was wanted, so that a burst or the end of a drain need not wait for its own.
 const LINGER: Duration = secs(15);
 
-#[derive(Default)]
 pub struct Freshness {
     as_of: Mutex<Option<Instant>>,
     advanced: Notify,
-    wanted_at: Mutex<Option<Instant>>,
-    wanted: Notify,
+    pub demand: Demand,
+}
+
+impl Default for Freshness {
+    fn default() -> Self {
+        Self { as_of: Mutex::new(None), advanced: Notify::new(), demand: Demand::lingering(LINGER) }
+    }
 }
 
 impl Freshness {
-    pub fn want(&self) {
-        *self.wanted_at.lock() = Some(Instant::now());
-        self.wanted.notify_one();
-    }
-
-    pub fn is_wanted(&self) -> bool {
-        self.wanted_at.lock().is_some_and(|at| at.elapsed() < LINGER)
-    }
-
-    pub async fn until_wanted(&self) {
-        while !self.is_wanted() {
-            self.wanted.notified().await;
-        }
-    }
-
     /// Every change made before `time` is in the cache.
     pub fn advance(&self, time: Instant) {
         let mut as_of = self.as_of.lock();
@@ -43,7 +33,7 @@ impl Freshness {
     pub async fn reach(&self, since: Instant) -> Instant {
         loop {
             let advanced = self.advanced.notified();
-            self.want();
+            self.demand.want();
             if let Some(as_of) = self.as_of.lock().filter(|as_of| *as_of >= since) {
                 return as_of.min(Instant::now());
             }

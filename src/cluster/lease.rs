@@ -2,7 +2,7 @@
 
 use super::{
     Kube,
-    client::{Call, LEASES, Selection, escaped},
+    client::{Call, LEASES, Selection, decode, escaped},
     wire::read_time_of_event,
 };
 use crate::model::{Fault, Renewal, ZonalShifts, printable, secs};
@@ -41,6 +41,9 @@ pub struct Leader {
     #[serde(flatten)]
     pub queues: QueueNames,
     pub trouble: Option<Trouble>,
+    /// How many it holds, where it serves many clusters.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub leases: Option<usize>,
 }
 
 /// The queues that a fleet reads. No work queue means the one in memory.
@@ -100,8 +103,8 @@ impl<'de> Deserialize<'de> for Lease {
 #[async_trait]
 pub trait LeaseStore: Send + Sync {
     async fn read(&self) -> Result<Option<Lease>, Fault>;
-    /// Creates or updates it, as renewed now. Answers a conflict if it has changed since it was read.
-    async fn write(&self, lease: Lease) -> Result<(), Fault>;
+    /// Creates or updates it, as renewed now. Answers it as written, or a conflict if it has changed since it was read.
+    async fn write(&self, lease: Lease) -> Result<Lease, Fault>;
 }
 
 pub struct KubeLease {
@@ -131,7 +134,7 @@ impl LeaseStore for KubeLease {
         self.kube.get(Call::LEASE, &self.path()).await
     }
 
-    async fn write(&self, lease: Lease) -> Result<(), Fault> {
+    async fn write(&self, lease: Lease) -> Result<Lease, Fault> {
         let (mut object, now) = (lease.object, format!("{:.6}", Timestamp::now()));
         let metadata = &mut object["metadata"];
         metadata["name"] = json!(self.name);
@@ -151,7 +154,7 @@ impl LeaseStore for KubeLease {
             Some(_) => (Method::PUT, self.path()),
             None => (Method::POST, self.collection.clone()),
         };
-        self.kube.call(Call::LEASE, method, &path, Some(&object)).await.map(drop)
+        decode(&self.kube.call(Call::LEASE, method, &path, Some(&object)).await?)
     }
 }
 

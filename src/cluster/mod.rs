@@ -1,15 +1,20 @@
 //! The Kubernetes side: reads, caches, Leases and the writer.
 
+mod budgets;
 mod cache;
 mod client;
+mod connect;
+mod demand;
 pub mod errors;
 mod freshness;
 pub mod lease;
+mod stream;
 mod survey;
 mod watch;
 mod wire;
 mod writer;
 
+pub use budgets::ASK_AGAIN_AFTER;
 pub use cache::{Cache, Change, is_newer};
 pub use client::{Call, Kube, Selection, decode};
 pub use survey::PastEvent;
@@ -17,6 +22,7 @@ pub use writer::{Changed, Writer};
 
 use crate::model::{Budget, Claim, Fault, Node, Pod, Renewal, Shift};
 use async_trait::async_trait;
+use futures::stream::BoxStream;
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -27,7 +33,9 @@ pub trait Api: Send + Sync {
     /// A consistent list.
     async fn claims(&self) -> Result<Vec<Claim>, Fault>;
     async fn node(&self, name: &str) -> Result<Option<Node>, Fault>;
-    async fn pods(&self, node: &str) -> Result<Vec<Pod>, Fault>;
+    async fn pods(&self, node: &str) -> Result<PodList, Fault>;
+    /// What becomes of that Node's pods after the list with that version.
+    async fn watch_pods(&self, node: &str, version: &str) -> Result<Changes<Pod>, Fault>;
     async fn budgets(&self, namespace: &str) -> Result<Vec<Budget>, Fault>;
     async fn namespace_label(&self, namespace: &str, key: &str) -> Result<Option<String>, Fault>;
     /// The volume that a PersistentVolumeClaim is bound to.
@@ -40,6 +48,22 @@ pub trait Api: Send + Sync {
     async fn write(&self, write: Write<'_>, body: Value, send_by: Option<Instant>) -> Result<Written, Fault>;
 }
 
+#[derive(Default)]
+pub struct PodList {
+    pub pods: Vec<Pod>,
+    pub version: String,
+}
+
+/// One event of a watch.
+pub enum Seen<T> {
+    Applied(T),
+    Deleted(T),
+    /// Nothing has changed up to this version.
+    Bookmark(String),
+}
+
+pub type Changes<T> = BoxStream<'static, Result<Seen<T>, Fault>>;
+
 #[derive(Clone, Copy, Debug)]
 pub enum Write<'a> {
     PatchClaim(&'a str),
@@ -47,6 +71,9 @@ pub enum Write<'a> {
     DeleteClaim(&'a str),
     PatchNode(&'a str),
     DeleteNode(&'a str),
+    DeleteNodePool(&'a str),
+    PatchNodeClass(&'a str),
+    DeleteNodeClass(&'a str),
     Evict(&'a Pod),
     /// An eviction as a dry run.
     TryEvict(&'a Pod),
@@ -79,8 +106,12 @@ impl Api for NoCluster {
         Ok(None)
     }
 
-    async fn pods(&self, _: &str) -> Result<Vec<Pod>, Fault> {
-        Ok(vec![])
+    async fn pods(&self, _: &str) -> Result<PodList, Fault> {
+        Ok(PodList::default())
+    }
+
+    async fn watch_pods(&self, _: &str, _: &str) -> Result<Changes<Pod>, Fault> {
+        Err(Fault::permanent("there is no cluster to watch"))
     }
 
     async fn budgets(&self, _: &str) -> Result<Vec<Budget>, Fault> {

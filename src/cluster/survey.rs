@@ -2,13 +2,20 @@
 
 use super::{
     Call, Kube, Selection,
-    client::{CLAIMS, EVENTS, NODES, PODS},
-    wire::{Labelled, read_time_of_event},
+    client::{BUDGETS, CLAIMS, EVENTS, NODE_CLASSES, NODE_POOLS, NODES, PODS},
+    errors::is_not_served,
+    wire::{AnyObject, Labelled, read_time_of_event},
 };
-use crate::model::{Budget, Fault, Pod, printable};
+use crate::model::{Budget, Fault, KarpenterObject, Kind, Pod, Provider, printable};
 use jiff::Timestamp;
 use serde_json::Value;
 use std::collections::BTreeSet;
+
+const DEPLOYMENTS: &str = "/apis/apps/v1/deployments";
+
+fn items<'a>(object: &'a Value, pointer: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
+    object.pointer(pointer).and_then(Value::as_array).into_iter().flatten()
+}
 
 /// An Event about a claim or a Node.
 pub struct PastEvent {
@@ -20,8 +27,33 @@ pub struct PastEvent {
 }
 
 impl Kube {
+    /// Those of a few Nodes and claims, however large the cluster is.
+    pub async fn some_providers(&self) -> Result<Vec<Provider>, Fault> {
+        let mut providers = vec![];
+        for (path, field) in [(NODES, "/spec/providerID"), (CLAIMS, "/status/providerID")] {
+            let list = self.get::<Value>(Call::LIST, &format!("{path}?limit=20")).await?.unwrap_or_default();
+            providers
+                .extend(items(&list, "/items").filter_map(|item| item.pointer(field)?.as_str()).map(Provider::parse));
+        }
+        Ok(providers)
+    }
+
+    /// As Karpenter's Deployment or pods have it, where we may see them.
+    pub async fn karpenter_variable(&self, name: &str) -> Option<String> {
+        for (path, containers) in [(DEPLOYMENTS, "/spec/template/spec/containers"), (PODS, "/spec/containers")] {
+            let path = format!("{path}?labelSelector=app.kubernetes.io/name%3Dkarpenter");
+            let Ok(Some(list)) = self.get::<Value>(Call::LIST, &path).await else { continue };
+            let containers = items(&list, "/items").flat_map(|object| items(object, containers));
+            let mut variables = containers.flat_map(|container| items(container, "/env"));
+            if let Some(variable) = variables.find(|variable| variable["name"] == name) {
+                return variable["value"].as_str().map(Into::into);
+            }
+        }
+        None
+    }
+
     pub async fn all_budgets(&self) -> Result<Vec<Budget>, Fault> {
-        self.budgets_at("/apis/policy/v1/poddisruptionbudgets").await
+        self.budgets_at(BUDGETS).await
     }
 
     /// Holds one page at a time.
@@ -42,6 +74,24 @@ impl Kube {
         self.for_each(Call::LIST, path, Selection::Label(selector), |object: Labelled| _ = names.insert(object.name()))
             .await?;
         Ok(names)
+    }
+
+    /// NodePools, EC2NodeClasses, claims, or the Nodes that have Karpenter's finalizer. A kind whose CRD is not
+    /// installed has none.
+    pub async fn karpenter_objects(&self, kind: Kind) -> Result<Vec<KarpenterObject>, Fault> {
+        let path = match kind {
+            Kind::NodePool => NODE_POOLS,
+            Kind::NodeClass => NODE_CLASSES,
+            Kind::NodeClaim => CLAIMS,
+            _ => NODES,
+        };
+        let mut objects = vec![];
+        match self.for_each(Call::LIST, path, Selection::All, |object: AnyObject| objects.push(object.read(kind))).await
+        {
+            Err(fault) if !is_not_served(&fault) => return Err(fault),
+            Ok(_) | Err(_) => objects.retain(|object| kind != Kind::Node || object.meta.has_finalizer()),
+        }
+        Ok(objects)
     }
 
     /// The API server keeps them for an hour.

@@ -4,44 +4,24 @@
 //! quiet cluster, so does a short watch that the server ends with nothing to report.
 
 use super::{
-    Api, Cache, Kube,
+    Api, Cache, Kube, Seen,
     cache::Cached,
-    client::{ATTACHMENTS, CLAIMS, Call, NODES, Selection, decode, escaped},
-    errors::{classify, no_answer},
+    client::{ATTACHMENTS, CLAIMS, Call, NODES, Selection},
 };
 use crate::{
-    model::{Attachment, Claim, Fault, Node, error_chain, secs},
+    model::{Attachment, Claim, Fault, Node, secs},
     runtime::Outage,
     telemetry::{ApiCall, Dependency},
 };
-use futures::{AsyncBufReadExt, StreamExt};
-use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::{Value, value::RawValue};
-use std::{collections::BTreeSet, convert::Infallible, pin::pin, sync::Arc, time::Duration};
-use tokio::time::{Instant, sleep_until, timeout};
+use futures::StreamExt;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
+use tokio::time::{Instant, sleep_until};
 
-/// With `OVERDUE`, short enough that a leader whose watch has silently died is replaced within 30 s.
+/// Short enough that a leader whose watch has silently died is replaced within 30 s.
 const WATCH: Duration = secs(10);
 const PROVING_WATCH: Duration = secs(1);
-const OVERDUE: Duration = secs(5);
-const OPEN_TIMEOUT: Duration = secs(10);
-
-#[derive(Deserialize)]
-struct Event<'a> {
-    r#type: Kind,
-    #[serde(borrow)]
-    object: &'a RawValue,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
-enum Kind {
-    Added,
-    Modified,
-    Deleted,
-    Bookmark,
-    Error,
-}
 
 impl Kube {
     /// Lists once, for a command that should fail where `run` would wait.
@@ -58,6 +38,7 @@ impl Kube {
             self.keep_current::<Claim>(cache, CLAIMS),
             self.keep_current::<Node>(cache, NODES),
             self.keep_current::<Attachment>(cache, ATTACHMENTS),
+            self.watch_budgets(&cache.budgets),
         );
     }
 
@@ -83,13 +64,13 @@ impl Kube {
         let freshness = &T::store(cache).freshness;
         loop {
             let started = Instant::now();
-            let watched = if freshness.is_wanted() {
+            let watched = if freshness.demand.is_wanted() {
                 let latest = self.latest_version(path).await?;
                 self.watch_once::<T>(cache, path, &mut version, Some((latest, started))).await
             } else {
                 tokio::select! {
                     watched = self.watch_once::<T>(cache, path, &mut version, None) => watched,
-                    () = freshness.until_wanted() => continue,
+                    () = freshness.demand.until_wanted() => continue,
                 }
             };
             self.telemetry.metrics.count_api_call(ApiCall::Watch, &watched);
@@ -134,27 +115,18 @@ impl Kube {
     ) -> Result<(), Fault> {
         let lasts = if latest.is_some() { PROVING_WATCH } else { WATCH };
         let freshness = &T::store(cache).freshness;
-        let url = format!(
-            "{path}?watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={}",
-            lasts.as_secs(),
-            escaped(version)
-        );
-        let request = http::Request::get(url).body(vec![]).map_err(|error| Fault::permanent(error_chain(&error)))?;
         let (opened, mut quiet) = (Instant::now(), true);
-        let stream = timeout(OPEN_TIMEOUT, self.client.request_stream(request)).await.map_err(|_| no_answer())?;
+        let mut changes = self.open_watch::<T>(path, Selection::All, version, lasts).await?;
         let answered = Instant::now();
-        let mut lines = pin!(stream.map_err(|error| classify(&error))?.lines());
         loop {
             if let Some((latest, asked_at)) = &latest
                 && has_reached(version, latest)
             {
                 freshness.advance(*asked_at);
             }
-            let Some(line) = timeout(lasts + OVERDUE, lines.next()).await.map_err(|_| no_answer())? else { break };
-            let line = line.map_err(|error| Fault::unavailable(format!("the watch broke: {}", error_chain(&error))))?;
-            let Event { r#type: kind, object } = decode(line.as_bytes())?;
-            quiet &= matches!(kind, Kind::Bookmark);
-            *version = apply::<T>(cache, kind, object.get().as_bytes())?;
+            let Some(seen) = changes.next().await.transpose()? else { break };
+            quiet &= matches!(seen, Seen::Bookmark(_));
+            *version = apply(cache, seen);
         }
         // One that was slow to open and then closed at once has shown nothing.
         if quiet && opened.elapsed() >= lasts && answered.elapsed() >= lasts / 2 {
@@ -165,24 +137,19 @@ impl Kube {
 }
 
 /// Returns the version of the event.
-fn apply<T: Cached + DeserializeOwned>(cache: &Cache, kind: Kind, json: &[u8]) -> Result<String, Fault> {
-    match kind {
-        Kind::Added | Kind::Modified | Kind::Deleted => {
-            let object: T = decode(json)?;
+fn apply<T: Cached>(cache: &Cache, seen: Seen<T>) -> String {
+    match seen {
+        Seen::Applied(object) => {
             let version = object.meta().version.clone();
-            if matches!(kind, Kind::Deleted) {
-                cache.remove(Arc::new(object))
-            } else {
-                cache.apply(object)
-            }
-            Ok(version)
+            cache.apply(object);
+            version
         }
-        Kind::Bookmark => {
-            let bookmark: Value = decode(json)?;
-            let version = bookmark["metadata"]["resourceVersion"].as_str();
-            version.map(Into::into).ok_or_else(|| Fault::unavailable("a bookmark has no resourceVersion"))
+        Seen::Deleted(object) => {
+            let version = object.meta().version.clone();
+            cache.remove(Arc::new(object));
+            version
         }
-        Kind::Error => Err(classify(&kube::Error::Api(decode(json)?))),
+        Seen::Bookmark(version) => version,
     }
 }
 

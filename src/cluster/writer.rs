@@ -1,4 +1,4 @@
-//! The only code that changes claims, Nodes and pods.
+//! The only code that changes claims, Nodes, pods, NodePools and EC2NodeClasses.
 //!
 //! A patch carries what changes and the `resourceVersion` that the decision saw; a deletion or an
 //! eviction carries the UID.
@@ -6,8 +6,8 @@
 use super::{Api, Cache, Write, Written};
 use crate::{
     model::{
-        Annotations, Claim, Class, Code, Conditions, Eviction, FINALIZER, Fault, LB_EXCLUSION, Meta, Node, ObjectRef,
-        Pod, Reason, Taint, TimeExt, Uid,
+        Annotations, CLASS_FINALIZER, Claim, Class, Code, Conditions, Eviction, FINALIZER, Fault, KarpenterObject,
+        LB_EXCLUSION, Meta, Node, ObjectRef, Pod, Reason, Taint, TimeExt, Uid,
     },
     policy::KubeEvent,
 };
@@ -91,6 +91,12 @@ impl Writer<'_> {
         self.write_node(Write::PatchNode(&node.meta.name), patch).await
     }
 
+    pub async fn mark_out_of_service(&self, node: &Node) -> Result<Changed<Node>, Fault> {
+        let taints = [&node.taints[..], &[Taint::out_of_service(self.now)]].concat();
+        let patch = versioned(&node.meta, json!({"spec": {"taints": taints}}));
+        self.write_node(Write::PatchNode(&node.meta.name), patch).await
+    }
+
     pub async fn delete_node(&self, node: &Node) -> Result<Changed<Node>, Fault> {
         let Some(options) = deletion(&node.meta) else { return Ok(Changed::No) };
         self.write_node(Write::DeleteNode(&node.meta.name), options).await
@@ -99,6 +105,27 @@ impl Writer<'_> {
     pub async fn release_node(&self, node: &Node) -> Result<Changed<Node>, Fault> {
         let Some(patch) = without_finalizer(&node.meta) else { return Ok(Changed::No) };
         self.write_node(Write::PatchNode(&node.meta.name), patch).await
+    }
+
+    pub async fn delete_nodepool(&self, pool: &KarpenterObject) -> Result<(), Fault> {
+        let Some(options) = deletion(&pool.meta) else { return Ok(()) };
+        self.write_unless_gone(Write::DeleteNodePool(&pool.meta.name), options).await
+    }
+
+    /// The finalizer goes first, while the version is still the one that was judged. What it guards is gone.
+    pub async fn remove_node_class(&self, class: &KarpenterObject) -> Result<(), Fault> {
+        let meta = &class.meta;
+        if class.has_class_finalizer() {
+            self.write_unless_gone(Write::PatchNodeClass(&meta.name), without(CLASS_FINALIZER, meta)).await?;
+        }
+        self.write_unless_gone(Write::DeleteNodeClass(&meta.name), json!({"preconditions": {"uid": meta.uid}})).await
+    }
+
+    async fn write_unless_gone(&self, write: Write<'_>, body: Value) -> Result<(), Fault> {
+        match self.api.write(write, body, self.send_by).await {
+            Err(fault) if fault.code != Code::NotFound => Err(fault),
+            Ok(_) | Err(_) => Ok(()),
+        }
     }
 
     /// Those whose turn has not come `within` that time are postponed.
@@ -233,8 +260,12 @@ fn changed_annotations(meta: &Meta, annotations: &Annotations) -> Map<String, Va
 }
 
 fn without_finalizer(meta: &Meta) -> Option<Value> {
-    let others: Vec<_> = meta.finalizers.iter().filter(|finalizer| *finalizer != FINALIZER).collect();
-    meta.has_finalizer().then(|| versioned(meta, json!({"metadata": {"finalizers": others}})))
+    meta.has_finalizer().then(|| without(FINALIZER, meta))
+}
+
+fn without(finalizer: &str, meta: &Meta) -> Value {
+    let others: Vec<_> = meta.finalizers.iter().filter(|other| *other != finalizer).collect();
+    versioned(meta, json!({"metadata": {"finalizers": others}}))
 }
 
 fn deletion(meta: &Meta) -> Option<Value> {

@@ -1,6 +1,9 @@
 //! All that belongs to one cluster: its settings, its clients, and what this process has learned about it.
 
-use super::{identity::IdentityCheck, karpenter::KarpenterWatch, owners::KnownOwners, zonal_shifts::KnownShifts};
+use super::{
+    crowd::Crowd, identity::IdentityCheck, karpenter::KarpenterWatch, owners::KnownOwners, wake_up::Watches,
+    zonal_shifts::KnownShifts,
+};
 use crate::{
     aws::Ec2,
     cluster::{Api, Cache, Writer},
@@ -8,7 +11,7 @@ use crate::{
     model::{Claim, Fault, ObjectRef, Post, ZonalShifts},
     policy::{Identity, KubeEvent, Policy, Survey},
     queue::Queue,
-    runtime::Clock,
+    runtime::{Bucket, Clock},
     telemetry::Telemetry,
     webhook::Webhook,
 };
@@ -18,6 +21,9 @@ use tokio::{sync::Semaphore, time::Instant};
 
 /// Each Node may always have one eviction in flight, and all Nodes together this many more.
 const FURTHER_EVICTIONS: usize = 32;
+/// Enough for 50 claims. Beyond that they would be a quarter of the API server's work for a termination.
+const PROGRESS_EVENTS_AT_ONCE: f64 = 150.0;
+const PROGRESS_EVENTS_A_SECOND: f64 = 1.0;
 
 pub struct Cluster {
     pub policy: Policy,
@@ -30,7 +36,7 @@ pub struct Cluster {
     pub outcomes: Option<Arc<dyn Queue>>,
     /// Where posts wait for the webhook, which is the work queue.
     pub posts: Option<Arc<dyn Queue>>,
-    pub webhook: Option<Webhook>,
+    pub webhook: Option<Arc<Webhook>>,
     /// The ids of the leader's own posts, as the Lease keeps them.
     pub(super) posted: Mutex<BTreeSet<String>>,
     pub(super) known_owners: KnownOwners,
@@ -38,6 +44,9 @@ pub struct Cluster {
     pub(super) karpenter: KarpenterWatch,
     pub(super) known_shifts: KnownShifts,
     pub(super) further_evictions: Semaphore,
+    pub(super) progress_events: Bucket,
+    pub crowd: Crowd,
+    pub(super) watches: Watches,
 }
 
 impl Cluster {
@@ -65,6 +74,9 @@ impl Cluster {
             karpenter: KarpenterWatch::default(),
             known_shifts: KnownShifts::default(),
             further_evictions: Semaphore::new(FURTHER_EVICTIONS),
+            progress_events: Bucket::new(PROGRESS_EVENTS_AT_ONCE, PROGRESS_EVENTS_A_SECOND),
+            crowd: Crowd::default(),
+            watches: Watches::default(),
         }
     }
 
@@ -76,7 +88,7 @@ impl Cluster {
         self.known_shifts.get(&*self.api, self.clock).await
     }
 
-    pub(super) fn writer(&self, send_by: Option<Instant>) -> Writer<'_> {
+    pub fn writer(&self, send_by: Option<Instant>) -> Writer<'_> {
         let now = self.clock.now();
         Writer { api: &*self.api, cache: &self.cache, further_evictions: &self.further_evictions, now, send_by }
     }
@@ -87,7 +99,7 @@ impl Cluster {
 
     pub(super) async fn queue_post(&self, post: &Post) -> Result<(), Fault> {
         let queue = self.posts.as_ref().ok_or_else(|| Fault::permanent("there is no queue for posts"))?;
-        queue.send(message::encode_post(post, &self.policy.cluster).into(), Duration::ZERO).await
+        queue.send(message::encode_post(post, self.policy.key()).into(), Duration::ZERO).await
     }
 
     /// A consistent list.

@@ -1,24 +1,30 @@
 //! Opens the clients and the queues that the settings name, with their defaults.
 
 use crate::{
-    aws::{self, Ec2, Sdk},
+    aws::{self, Account, Buckets, Ec2, EksCluster, EksTokens, Sdk},
     cluster::{
         Kube,
         lease::{KubeLease, QueueNames},
     },
-    model::{Class, Fault},
+    model::{Class, Fault, secs},
     policy::Policy,
     queue::{Address, Amqp, AmqpAddress, Queue, Sqs, Topology},
     settings::{Settings, Usage},
-    telemetry::Telemetry,
+    telemetry::{Health, Telemetry},
 };
-use anyhow::bail;
+use anyhow::{Context, bail};
 use aws_config::SdkConfig;
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
+use tokio::time::timeout;
+
+const LONGEST_LOGIN: Duration = secs(60);
 
 pub struct Connector {
     pub settings: Settings,
+    /// In the cluster's region, and with its role.
     pub aws: SdkConfig,
+    /// The process's own credentials, for the queues.
+    pub own_aws: SdkConfig,
     pub telemetry: Telemetry,
 }
 
@@ -34,7 +40,30 @@ type Opening<T> = anyhow::Result<Option<T>>;
 
 impl Connector {
     pub async fn new(settings: Settings, telemetry: Telemetry) -> Self {
-        Self { settings, aws: aws::load_config().await, telemetry }
+        let own = aws::load_config(settings.queue_region.as_deref()).await;
+        Self::with_credentials(own, settings, telemetry).await
+    }
+
+    /// Looking for an AWS region or credentials can take seconds.
+    pub fn without_aws(settings: Settings) -> Self {
+        let none = SdkConfig::builder().build();
+        Self { settings, aws: none.clone(), own_aws: none, telemetry: Telemetry::default() }
+    }
+
+    /// For an entry of `[clusters]`.
+    pub async fn for_entry(&self, settings: Settings) -> Self {
+        let health = Health::of(settings.entry.as_ref().map(ToString::to_string).unwrap_or_default());
+        let telemetry = Telemetry { health: Arc::new(health), ..Telemetry::default() };
+        Self::with_credentials(self.own_aws.clone(), settings, telemetry).await
+    }
+
+    async fn with_credentials(own_aws: SdkConfig, settings: Settings, telemetry: Telemetry) -> Self {
+        let access = &settings.access;
+        let mut aws = access.region.as_ref().map_or(own_aws.clone(), |region| aws::in_region(&own_aws, region));
+        if let Some(role) = access.role_arn.as_ref().filter(|_| aws.credentials_provider().is_some()) {
+            aws = aws::with_role(&aws, role, access.external_id.as_deref()).await;
+        }
+        Self { settings, aws, own_aws, telemetry }
     }
 
     pub fn region(&self) -> Result<&str, Usage> {
@@ -47,8 +76,34 @@ impl Connector {
         self.settings.policy(self.region()?)
     }
 
-    pub async fn kube(&self) -> Result<Kube, Usage> {
-        self.settings.access.connect(self.telemetry.clone()).await
+    /// Among many clusters, one login that nobody finishes must not keep the others from being shown.
+    pub async fn kube(&self) -> anyhow::Result<Kube> {
+        if self.settings.entry.is_none() {
+            return self.kube_once_logged_in().await;
+        }
+        timeout(LONGEST_LOGIN, self.kube_once_logged_in()).await.context("the kubeconfig's login did not finish")?
+    }
+
+    /// For a caller that tries again, since each attempt at a login that hangs would keep a thread.
+    pub async fn kube_once_logged_in(&self) -> anyhow::Result<Kube> {
+        let (access, telemetry) = (&self.settings.access, self.telemetry.clone());
+        if !access.eks {
+            let kube = Kube::connect(access.kubeconfig.as_deref(), access.context.as_deref(), telemetry).await;
+            return Ok(kube.map_err(|error| Usage(error.to_string()))?);
+        }
+        let (name, region) = (self.settings.cluster()?, self.region()?);
+        let cluster = self.eks_cluster().await?.with_context(|| format!("EKS has no cluster {name} in {region}"))?;
+        Kube::connect_to_eks(&cluster, EksTokens::new(&self.aws, name.clone()), telemetry).await
+    }
+
+    pub async fn eks_cluster(&self) -> anyhow::Result<Option<EksCluster>> {
+        Ok(Account::new(&self.aws).region(self.region()?).eks_cluster(self.settings.cluster()?).await?)
+    }
+
+    /// Whether the settings confirm the cluster's identity with no matching instance. Among many clusters the right
+    /// account does not, since it cannot tell two of them apart.
+    pub fn vouches(&self, account_id_matches: bool) -> bool {
+        self.settings.access.eks || account_id_matches && self.settings.entry.is_none()
     }
 
     pub fn fleet_lease(&self, kube: Arc<Kube>) -> KubeLease {
@@ -57,18 +112,28 @@ impl Connector {
     }
 
     pub fn ec2(&self) -> Ec2 {
-        let ending = &self.settings.ending;
-        Ec2::new(Arc::new(Sdk::new(&self.aws)), ending.ec2_share, ending.os_shutdown(), self.telemetry.clone())
+        self.ec2_within(Buckets::new(self.settings.ending.share()), self.telemetry.clone())
+    }
+
+    pub fn ec2_within(&self, buckets: Arc<Buckets>, telemetry: Telemetry) -> Ec2 {
+        Ec2::new(Arc::new(Sdk::new(&self.aws)), buckets, self.settings.ending.os_shutdown(), telemetry)
     }
 
     /// Whether an account was given and matches. A `Usage` is a mismatch; a `Fault` is no answer.
     pub async fn check_account(&self) -> anyhow::Result<bool> {
-        let Some(expected) = &self.settings.access.account_id else { return Ok(false) };
+        if self.settings.access.account_id.is_none() {
+            return Ok(false);
+        }
+        self.account().await.map(|_| true)
+    }
+
+    /// That of the credentials, unless `account_id` contradicts it.
+    pub async fn account(&self) -> anyhow::Result<String> {
         let actual = aws::caller(&self.aws).await?.account;
-        if actual != *expected {
+        if let Some(expected) = self.settings.access.account_id.as_ref().filter(|expected| **expected != actual) {
             bail!(Usage(format!("the AWS credentials are for account {actual}, but --account-id is {expected}")));
         }
-        Ok(true)
+        Ok(actual)
     }
 
     pub async fn work_queue(&self) -> Opening<Opened> {
@@ -104,6 +169,7 @@ impl Connector {
         if let Address::Amqp(AmqpAddress { queue: queue @ None, .. }) = &mut address {
             *queue = Some(match &self.settings.queues.queue {
                 Some(Address::Amqp(AmqpAddress { queue: Some(work), .. })) => format!("{work}{suffix}"),
+                _ if self.settings.has_entries => format!("nodeclaim-reaper{suffix}"),
                 _ => format!("nodeclaim-reaper.{}{suffix}", self.settings.cluster()?),
             });
         }
@@ -133,7 +199,7 @@ impl Connector {
     ) -> Result<(Arc<dyn Queue>, Option<Address>), Fault> {
         match address {
             Address::Sqs(address) => {
-                let queue = Sqs::open(&self.aws, address, &self.telemetry.metrics).await?;
+                let queue = Sqs::open(&self.own_aws, address, &self.telemetry.metrics).await?;
                 let redrive = queue.redrive().map(|(target, _)| Address::Sqs(target));
                 Ok((Arc::new(queue), redrive))
             }

@@ -12,6 +12,8 @@ use tokio::{sync::Notify, time::sleep};
 use tracing::{info, warn};
 
 const POLL_EVERY: Duration = secs(3);
+/// Keeps an idle cluster under one request a second.
+const POLL_AMONG_MANY: Duration = secs(8);
 
 #[derive(Default)]
 pub struct KarpenterWatch {
@@ -53,7 +55,7 @@ impl Cluster {
                 *self.karpenter.last_renewal.lock() = Some(renewal.at);
             }
             was_failing = read.is_err();
-            sleep(POLL_EVERY).await;
+            sleep(if self.policy.entry.is_some() { POLL_AMONG_MANY } else { POLL_EVERY }).await;
         }
     }
 

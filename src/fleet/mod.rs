@@ -2,23 +2,29 @@
 
 mod cluster;
 mod connector;
+mod crowd;
 mod http;
+mod hub;
 mod identity;
 mod karpenter;
 mod leader;
 mod observer_queue;
 mod owners;
 mod pass;
+mod queues;
 mod replica;
+mod single;
 mod stop;
 mod tasks;
+mod wake_up;
 mod worker;
 mod zonal_shifts;
 
 pub use cluster::Cluster;
 pub use connector::{Connector, Opened};
-pub use leader::{Election, Leader, Publisher};
+pub use leader::{Election, Leader, Publisher, Spread};
 pub use pass::Pass;
 pub use replica::run;
 pub use stop::Stop;
-pub use worker::{Source, Worker};
+pub use wake_up::WakeUp;
+pub use worker::{Consumer, Lanes, Member, Outbox, Source, Worker};

@@ -30,6 +30,9 @@ const LOOK_AGAIN: Duration = secs(5);
 /// Receives that end at about the same time share one look at the Leases.
 const LOOK: Shape = Shape { size: 100, linger: Duration::ZERO, spacing: Duration::from_millis(200), in_flight: 1 };
 
+/// The clusters whose Leases can be read now.
+pub type Reachable = Arc<dyn Fn() -> Vec<Arc<Kube>> + Send + Sync>;
+
 pub struct ObserverQueue {
     queue: Arc<dyn Queue>,
     is_shared: Batcher<Looks>,
@@ -37,15 +40,15 @@ pub struct ObserverQueue {
 }
 
 struct Looks {
-    kube: Arc<Kube>,
+    clusters: Reachable,
     lease_name: String,
     ours: QueueNames,
     announced: AtomicBool,
 }
 
 impl ObserverQueue {
-    pub fn new(queue: Arc<dyn Queue>, kube: Arc<Kube>, lease_name: String, ours: QueueNames) -> Self {
-        let looks = Looks { kube, lease_name, ours, announced: false.into() };
+    pub fn new(queue: Arc<dyn Queue>, clusters: Reachable, lease_name: String, ours: QueueNames) -> Self {
+        let looks = Looks { clusters, lease_name, ours, announced: false.into() };
         Self { queue, is_shared: Batcher::new(looks, LOOK), reading: false.into() }
     }
 }
@@ -90,7 +93,10 @@ impl Call for Looks {
             lease.renewal.is_some_and(|renewal| Clock::System.now().after(renewal.at) < RESTART)
                 && lease.leader.as_ref().is_none_or(|leader| leader.queues.overlap(&self.ours))
         };
-        let is_shared = self.kube.fleet_leases(&self.lease_name).await.map(|leases| leases.iter().any(reads_ours));
+        let look = async |kube: Arc<Kube>| Ok(kube.fleet_leases(&self.lease_name).await?.iter().any(reads_ours));
+        let looks: Result<Vec<bool>, Fault> =
+            join_all((self.clusters)().into_iter().map(look)).await.into_iter().collect();
+        let is_shared = looks.map(|looks| looks.is_empty() || looks.contains(&true));
         if let Ok(is_shared) = is_shared
             && !self.announced.swap(is_shared, Relaxed)
             && is_shared

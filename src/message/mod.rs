@@ -31,6 +31,19 @@ pub enum Body {
     Malformed(String),
 }
 
+/// Whom a message is for.
+#[derive(Debug, PartialEq)]
+pub enum Recipient {
+    /// By its key.
+    Cluster(String),
+    /// Whichever cluster there has the instance.
+    AnyIn {
+        account: String,
+        region: String,
+    },
+    Nobody,
+}
+
 impl Body {
     pub fn kind(&self) -> &'static str {
         match self {
@@ -72,22 +85,50 @@ fn envelope(time: Timestamp, detail: Value) -> Vec<u8> {
     envelope.to_string().into_bytes()
 }
 
+/// For a fleet that serves one cluster.
 pub fn parse(body: &[u8], cluster: &ClusterName) -> Body {
-    read(body, cluster).unwrap_or_else(|why| Body::Malformed(printable(&why)))
+    match open(body) {
+        (Recipient::Cluster(other), _) if other != cluster.as_str() => Body::Foreign(other),
+        (_, body) => body,
+    }
 }
 
-fn read(body: &[u8], cluster: &ClusterName) -> Result<Body, String> {
-    let mut event = read_json(body)?;
+pub fn open(body: &[u8]) -> (Recipient, Body) {
+    let malformed = |why: String| Body::Malformed(printable(&why));
+    match unwrapped(body) {
+        Ok(event) => (recipient(&event), read(&event).unwrap_or_else(malformed)),
+        Err(why) => (Recipient::Nobody, malformed(why)),
+    }
+}
+
+fn unwrapped(body: &[u8]) -> Result<Value, String> {
+    let event = read_json(body)?;
     match (event["Type"].as_str(), event["Message"].as_str()) {
         (Some("Notification"), Some(inner)) => {
-            event = read_json(inner.as_bytes()).map_err(|why| format!("inside the SNS envelope: {why}"))?;
+            read_json(inner.as_bytes()).map_err(|why| format!("inside the SNS envelope: {why}"))
         }
-        (Some("SubscriptionConfirmation" | "UnsubscribeConfirmation"), _) => return Ok(Body::Other),
-        _ => {}
+        _ => Ok(event),
+    }
+}
+
+fn recipient(event: &Value) -> Recipient {
+    let (text, detail) = (|value: &Value| value.as_str().map(printable), &event["detail"]);
+    if event["source"] == SOURCE {
+        return text(&detail["cluster"]).map_or(Recipient::Nobody, Recipient::Cluster);
+    }
+    // AWS Health may deliver in another account and region than those that it is about.
+    let account = text(&detail["affectedAccount"]).or_else(|| text(&event["account"]));
+    let region = text(&detail["eventRegion"]).or_else(|| text(&event["region"]));
+    account.zip(region).map_or(Recipient::Nobody, |(account, region)| Recipient::AnyIn { account, region })
+}
+
+fn read(event: &Value) -> Result<Body, String> {
+    if matches!(event["Type"].as_str(), Some("SubscriptionConfirmation" | "UnsubscribeConfirmation")) {
+        return Ok(Body::Other);
     }
     match (event["source"].as_str(), event["detail-type"].as_str()) {
-        (Some(SOURCE), _) => read_task(&event["detail"], cluster),
-        (Some(source), Some(kind)) => aws::read(source, kind, &event),
+        (Some(SOURCE), _) => read_task(&event["detail"]),
+        (Some(source), Some(kind)) => aws::read(source, kind, event),
         // Auto Scaling can also notify a queue directly, with no envelope.
         _ if event["Event"] == "autoscaling:TEST_NOTIFICATION" || event["LifecycleTransition"].is_string() => {
             Ok(Body::Lifecycle)
@@ -119,10 +160,9 @@ fn depth(value: &Value) -> usize {
     }
 }
 
-fn read_task(detail: &Value, cluster: &ClusterName) -> Result<Body, String> {
+fn read_task(detail: &Value) -> Result<Body, String> {
     let version = detail["formatVersion"].as_u64().ok_or("detail.formatVersion is missing or not a number")?;
     match detail["cluster"].as_str() {
-        Some(other) if other != cluster.as_str() => Ok(Body::Foreign(printable(other))),
         _ if version > NEWEST_FORMAT => Ok(Body::Newer(version)),
         None => Err("detail.cluster is missing".into()),
         Some(_) if version == NEWEST_FORMAT && detail["post"].is_object() => {

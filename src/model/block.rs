@@ -38,6 +38,10 @@ pub enum Reason {
 }
 
 impl Reason {
+    pub fn is_tenants_choice(self) -> bool {
+        matches!(self, Self::PodDisruptionBudget | Self::DoNotDisrupt)
+    }
+
     pub fn distinct(reasons: impl IntoIterator<Item = Self>) -> Vec<Self> {
         let mut seen = vec![];
         for reason in reasons {

@@ -8,6 +8,7 @@ pub struct Budget {
     pub namespace: String,
     pub name: String,
     pub uid: Uid,
+    pub version: String,
     pub selector: Selector,
     pub limit: Limit,
     /// `unhealthyPodEvictionPolicy: AlwaysAllow`.

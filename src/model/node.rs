@@ -1,10 +1,12 @@
 //! The parts of a Node and a VolumeAttachment that a termination depends on.
 
-use super::{Annotation, InstanceId, Meta, Provider};
+use super::{Annotation, InstanceId, Meta, Provider, TimeExt};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub const TAINT: &str = "karpenter.sh/disrupted";
+/// Tells the controller-manager that the machine is off, so that it may detach volumes that were never unmounted.
+pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 pub const LB_EXCLUSION: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -28,6 +30,10 @@ impl Node {
 
     pub fn is_tainted(&self) -> bool {
         self.taints.iter().any(|taint| taint.key == TAINT && taint.effect == "NoSchedule")
+    }
+
+    pub fn out_of_service(&self) -> Option<&Taint> {
+        self.taints.iter().find(|taint| taint.key == OUT_OF_SERVICE)
     }
 
     pub fn is_terminating(&self) -> bool {
@@ -55,6 +61,11 @@ pub struct Taint {
 impl Taint {
     pub fn disrupted() -> Self {
         Self { key: TAINT.into(), effect: "NoSchedule".into(), value: None, time_added: None }
+    }
+
+    pub fn out_of_service(now: Timestamp) -> Self {
+        let (value, time_added) = (Some("nodeshutdown".into()), Some(now.whole().to_string()));
+        Self { key: OUT_OF_SERVICE.into(), effect: "NoExecute".into(), value, time_added }
     }
 }
 

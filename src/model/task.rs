@@ -101,6 +101,9 @@ pub struct Task {
 pub struct Memory {
     pub gone_since: Option<Timestamp>,
     pub terminated_at: Option<Timestamp>,
+    /// When this chain tainted the Node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tainted_at: Option<Timestamp>,
     pub failing_since: Option<Timestamp>,
     pub outlived_claim: bool,
     pub blocked: Option<Reason>,

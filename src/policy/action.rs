@@ -15,7 +15,11 @@ pub enum Action {
     Evict(Vec<Pod>),
     /// With this grace period, and regardless of budgets.
     DeletePods(Vec<Pod>, Duration),
-    Terminate(Attempt),
+    /// Taint the Node of that name, whose instance has ended.
+    MarkOutOfService(String),
+    /// Delete at once the pods of such a Node, which no kubelet will finish.
+    RemoveDeadPods(Vec<Pod>),
+    Terminate(Attempt, Allowance),
     SetConditions(Conditions),
     /// Remove Karpenter's finalizer from the Node of that name.
     ReleaseNode(String),
@@ -25,6 +29,9 @@ pub enum Action {
     /// Remove Karpenter's finalizer from the claim.
     ReleaseClaim,
     Notify(KubeEvent),
+    /// An Event that only repeats what the conditions and the record say. A burst goes without.
+    #[strum(serialize = "notify")]
+    NoteProgress(KubeEvent),
     /// Count and log a takeover. The annotation that goes with it is what makes it one.
     TakeOver,
     /// Ask by a dry run whether these pods could be evicted.
@@ -71,6 +78,14 @@ impl Attempt {
     }
 }
 
+/// How much of the account's rate limit for terminating a call may count on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Allowance {
+    /// Karpenter needs the rest.
+    Share,
+    Whole,
+}
+
 /// A Kubernetes Event on the claim, or on the Node where there is no claim.
 #[derive(Clone, Debug, PartialEq)]
 pub struct KubeEvent {
@@ -90,6 +105,10 @@ impl KubeEvent {
 impl Action {
     pub(super) fn notify(reason: &'static str, message: impl Into<String>) -> Self {
         Self::Notify(KubeEvent { warning: false, ..KubeEvent::warning(reason, message) })
+    }
+
+    pub(super) fn progress(reason: &'static str, message: impl Into<String>) -> Self {
+        Self::NoteProgress(KubeEvent { warning: false, ..KubeEvent::warning(reason, message) })
     }
 
     pub(super) fn warn(reason: &'static str, message: impl Into<String>) -> Self {

@@ -4,8 +4,10 @@ use super::{
     action::Action,
     block_change,
     context::Context,
+    dead_volumes,
     driver::{HEAD_START, defer_to_karpenter, give_release_grace},
     explain::{ABANDONED_AFTER, Explanation, explain, holds_any_driver},
+    healthy::{self, STANDS_STILL},
     pause::{PATIENCE, Pause},
     phase::Step,
     plan::{Plan, Planned},
@@ -16,16 +18,18 @@ use super::{
         pods,
     },
 };
-use crate::model::{Annotation, Block, Claim, Fault, PostType, TimeExt, mins, secs};
+use crate::model::{Annotation, Block, Claim, Fault, PostType, TimeExt, mins};
 use jiff::Timestamp;
 use std::time::Duration;
 
 const LASTING_FAILURE: Duration = mins(1);
-const STANDS_STILL: Duration = secs(15);
 
 pub fn plan(cx: Context, claim: &Claim) -> Planned {
     if let Some(fault) = &cx.facts.answers.failure {
         return Ok(after_failure(cx, claim, fault));
+    }
+    if let Some(plan) = healthy::after_event(cx, claim) {
+        return Ok(plan);
     }
     let deleted = claim.meta.deleted.unwrap_or(cx.now);
     if let Some(head_start) = defer_to_karpenter(cx, Step::Inspect, deleted.plus(HEAD_START)) {
@@ -35,9 +39,13 @@ pub fn plan(cx: Context, claim: &Claim) -> Planned {
             return Ok(head_start);
         }
     }
+    if let Some(pause) = healthy::under_way(cx, claim)? {
+        return Ok(Plan::pause(pause.paced(Pace::Slow)));
+    }
     let (pause, takeover) = match explain(cx, claim, PATIENCE)? {
         Explanation::Gone(ending) => {
-            return give_release_grace(cx).map_or_else(|| release::claim(cx, claim, ending), Ok);
+            let wait = dead_volumes::before_release(cx)?.or_else(|| give_release_grace(cx));
+            return wait.map_or_else(|| release::claim(cx, claim, ending), Ok);
         }
         Explanation::Released => return Ok(Plan::ignore(release::ALREADY_RELEASED)),
         Explanation::Held(pause) => (pause, Timestamp::MAX),

@@ -35,7 +35,7 @@ impl Task {
 
     /// It leaves time for the instance to become old enough to be ended.
     pub fn of_vanished_claim(claim: &Claim, policy: &Policy, now: Timestamp) -> Self {
-        let hint = Hint::Follow { record: Box::new(Record::of_claim(claim, &policy.cluster, now)) };
+        let hint = Hint::Follow { record: Box::new(Record::of_claim(claim, policy.key(), now)) };
         let expires = now.plus(shelf_life(&hint)).plus(policy.orphan_min_age);
         Self::until(hint, now, expires)
     }
@@ -54,6 +54,7 @@ impl Task {
         let not_ahead = |time: Timestamp| time.min(now);
         self.memory.gone_since = self.memory.gone_since.map(not_ahead);
         self.memory.terminated_at = self.memory.terminated_at.map(not_ahead);
+        self.memory.tainted_at = self.memory.tainted_at.map(not_ahead);
         self.memory.failing_since = self.memory.failing_since.map(not_ahead);
         self.memory.pods = self.memory.pods.map(|seen| PodCount { since: not_ahead(seen.since), ..seen });
         self.expires = self.expires.min(self.since.plus(shelf_life(&self.hint)).plus(longest_chain));
@@ -96,6 +97,7 @@ pub fn successor(facts: &Facts, step: Step, outcome: &Outcome, delay: Duration, 
         memory.blocked = Some(block.reason);
     }
     memory.terminated_at = facts.terminated_at();
+    memory.tainted_at = facts.tainted_at();
     memory.failing_since = facts.has_failed().then(|| memory.failing_since.unwrap_or(now));
     if facts.claim().is_none() && facts.instance().is_some_and(|instance| instance.state != InstanceState::Terminated) {
         memory.outlived_claim = true;
@@ -107,7 +109,7 @@ pub fn successor(facts: &Facts, step: Step, outcome: &Outcome, delay: Duration, 
         memory.node = facts.observed.node.as_ref().map(|node| node.meta.name.clone()).or(memory.node.take());
         memory.forced_pods = listed(memory.forced_pods.iter().chain(&facts.answers.forced_pods).cloned());
     }
-    if step == Step::Release {
+    if step == Step::Release || facts.instance().is_some_and(|instance| instance.state == InstanceState::Terminated) {
         memory.gone_since = Some(memory.gone_since.map_or(now, |since| since.min(now)));
     }
 

@@ -17,8 +17,12 @@ pub enum Mode {
 
 #[derive(Clone, Debug)]
 pub struct Policy {
+    /// As in its instances' tags.
     pub cluster: ClusterName,
+    /// Its key under `[clusters]`, where the file has that table.
+    pub entry: Option<ClusterName>,
     pub region: String,
+    pub region_is_inferred: bool,
     pub mode: Mode,
     /// Whether a `terminated` event can be expected to end the wait for shutdown.
     pub event_source: bool,
@@ -26,6 +30,7 @@ pub struct Policy {
     pub terminate_orphans: bool,
     pub max_orphans: Option<usize>,
     pub delete_stopped: bool,
+    pub release_volumes: bool,
     pub deregistration_delay: Duration,
     pub interruptions: Interruptions,
     pub force: Force,
@@ -34,6 +39,19 @@ pub struct Policy {
     /// How long a block lasts before its owners are told.
     pub notify_after: Duration,
     pub has_webhook: bool,
+}
+
+impl Policy {
+    /// What we call the cluster in messages, records, metrics and commands. Two clusters may share a name, but no key.
+    pub fn key(&self) -> &ClusterName {
+        self.entry.as_ref().unwrap_or(&self.cluster)
+    }
+
+    /// The flags that aim a printed command here. Given a name, it would prefer the shell's region to an inferred one.
+    pub fn flags(&self) -> String {
+        let region = if self.region_is_inferred { format!(" --region {}", self.region) } else { String::new() };
+        format!("--cluster-name {}{region}", self.key())
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -40,7 +40,8 @@ impl<'a> Context<'a> {
     }
 
     pub fn budgets(self) -> Result<&'a [Budget], Need> {
-        self.facts.observed.budgets.as_deref().ok_or(Need::Budgets)
+        let need = if self.is_one_of_a_crowd() { Need::WatchedBudgets } else { Need::Budgets };
+        self.facts.observed.budgets.as_deref().ok_or(need)
     }
 
     /// Asks for the owners of these pods, if a label is to name them and they lack it.
@@ -59,6 +60,10 @@ impl<'a> Context<'a> {
     pub fn pods_unchanged_since(self) -> Timestamp {
         let count = self.facts.observed.pods.as_ref().map(Vec::len);
         self.facts.task.memory.pods.filter(|seen| Some(seen.count) == count).map_or(self.now, |seen| seen.since)
+    }
+
+    pub fn is_one_of_a_crowd(self) -> bool {
+        self.facts.is_one_of_a_crowd(self.policy)
     }
 
     pub fn identity(self) -> Result<&'a Identity, Need> {

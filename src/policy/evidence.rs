@@ -43,18 +43,21 @@ impl Facts {
 
     fn needs_fresh_evidence(&self, action: &Action) -> bool {
         match action {
-            Action::Terminate(_) | Action::DeleteClaim | Action::Force(_) => true,
+            Action::Terminate(..) | Action::DeleteClaim | Action::Force(_) => true,
             // A claim's deletion cannot be undone, but an orphan can get a claim.
             Action::Cordon(..) | Action::DeleteNode(_) | Action::Evict(_) | Action::DeletePods(..) => {
                 self.observed.claim.is_none() && !self.is_terminated()
             }
             // "Not found" can be withdrawn.
             Action::ReleaseNode(_) | Action::ReleaseClaim => !self.is_terminated(),
+            // `terminated` cannot be.
+            Action::MarkOutOfService(_) | Action::RemoveDeadPods(_) => false,
             Action::Annotate(_)
             | Action::SetConditions(_)
             | Action::Record(_)
             | Action::RecordAgain(_)
             | Action::Notify(_)
+            | Action::NoteProgress(_)
             | Action::TakeOver
             | Action::TryEvict(_)
             | Action::NotifyTenants(_)

@@ -1,9 +1,13 @@
 //! Everything that a decision may rest on.
 
-use super::{identity::Identity, karpenter::Karpenter};
+use super::{
+    config::{ForceAfter, Policy},
+    identity::Identity,
+    karpenter::Karpenter,
+};
 use crate::model::{
     Annotations, Attachment, Budget, Cause, Claim, ClusterName, Description, Eviction, Fault, Instance, InstanceId,
-    Node, Pod, Protection, Provider, Task, Uid, ZonalShifts,
+    Node, Pod, Protection, Provider, Reason, Task, Uid, ZonalShifts,
 };
 use jiff::Timestamp;
 use std::{collections::BTreeMap, sync::Arc};
@@ -47,11 +51,15 @@ pub struct Observed {
     /// Further Nodes with the same provider id. They are drained and released along with `node`.
     pub duplicate_nodes: Vec<Arc<Node>>,
     pub attachments: Vec<Arc<Attachment>>,
+    /// So many claims are held by tenants that looking at each by the clock would load the API server.
+    pub is_crowded: bool,
 
     // `None` until a `Need` asks for it.
     /// With the time at which we asked, since the answer is no newer than that.
     pub description: Option<(Description, Timestamp)>,
     pub pods: Option<Vec<Pod>>,
+    /// Of that list, where it is one Node's.
+    pub pods_version: Option<String>,
     pub budgets: Option<Vec<Budget>>,
     /// The volumes of pods that stay on the Node.
     pub kept_volumes: Option<Vec<String>>,
@@ -62,6 +70,8 @@ pub struct Observed {
     /// By namespace, for the pods that have no owner label of their own.
     pub owners: Option<BTreeMap<String, String>>,
     pub zonal_shifts: Option<ZonalShifts>,
+    /// When a kubelet last renewed the Lease of one of the Nodes, if ever.
+    pub heartbeat: Option<Option<Timestamp>>,
 
     pub read_at: ReadAt,
     pub described_before: bool,
@@ -84,6 +94,9 @@ pub struct Answers {
     pub terminate: Option<Result<(), Fault>>,
     /// When EC2 accepted the terminate.
     pub terminated_at: Option<Timestamp>,
+    /// When the API server confirmed our taint. The Node's annotation has only whole seconds.
+    pub tainted_at: Option<Timestamp>,
+    pub out_of_service_refused: bool,
     pub recorded: bool,
     /// The pods that were deleted for the deadline, as `namespace/name`.
     pub forced_pods: Vec<String>,
@@ -111,6 +124,8 @@ pub enum Need {
     CaughtUp,
     Pods,
     Budgets,
+    /// The same, as the watch last showed them.
+    WatchedBudgets,
     Owners,
     KeptVolumes,
     Identity,
@@ -118,9 +133,22 @@ pub enum Need {
     Claims,
     Protection,
     ZonalShifts,
+    Heartbeat,
 }
 
 impl Facts {
+    /// Whether the claim is one of very many that tenants hold, which are then looked at seldom and cheaply.
+    pub fn is_one_of_a_crowd(&self, policy: &Policy) -> bool {
+        let reason = self.claim().and_then(|claim| claim.conditions.block_reason());
+        self.may_join_a_crowd(policy) && reason.is_some_and(Reason::is_tenants_choice)
+    }
+
+    /// A force needs live answers and prompt turns, so a claim that may be forced never does.
+    pub fn may_join_a_crowd(&self, policy: &Policy) -> bool {
+        let is_never_forced = |claim| policy.force.rule(claim).after == ForceAfter::Off;
+        self.observed.is_crowded && self.order.is_none() && self.claim().is_some_and(is_never_forced)
+    }
+
     pub fn new(task: Task, karpenter: Karpenter) -> Self {
         Self { task, order: None, observed: Observed { karpenter, ..Observed::default() }, answers: Answers::default() }
     }
@@ -172,6 +200,10 @@ impl Facts {
         self.answers.evictions.get(&pod.uid)
     }
 
+    pub fn has_unanswered_eviction(&self) -> bool {
+        self.answers.evictions.values().any(|answer| matches!(answer, Eviction::Postponed | Eviction::Failed(_)))
+    }
+
     /// For a reader that asks nothing itself: takes admission's answers from what the fleet noted on the claim.
     pub fn recall_refusals(&mut self) {
         for pod in self.claim().map(Claim::held_pods).unwrap_or_default() {
@@ -184,6 +216,10 @@ impl Facts {
     /// When EC2 first accepted a terminate from this chain.
     pub fn terminated_at(&self) -> Option<Timestamp> {
         self.task.memory.terminated_at.or(self.answers.terminated_at)
+    }
+
+    pub fn tainted_at(&self) -> Option<Timestamp> {
+        self.answers.tainted_at.or(self.task.memory.tainted_at)
     }
 
     pub fn ordered_deadline(&self) -> Option<Timestamp> {

@@ -12,7 +12,7 @@ pub enum Identity {
     /// A claim or Node matches a visible instance with this cluster's tag.
     Matched,
     Unmatched {
-        /// `--account-id` matches the credentials.
+        /// The settings vouch for it: by `--account-id`, or because EKS named the API server.
         account: bool,
         mismatch: Option<Mismatch>,
     },
@@ -74,7 +74,11 @@ impl Identity {
                     "no claim or Node matches a visible instance of cluster {cluster} in {region}, so the AWS account \
                      or the kubeconfig may be wrong"
                 ),
-                advice: "If both are right, set --account-id",
+                advice: if policy.entry.is_some() {
+                    "If both are right, set eks = true in its entry, or wait until it has an instance"
+                } else {
+                    "If both are right, set --account-id"
+                },
             },
         }
     }
@@ -101,7 +105,7 @@ impl Sample {
         self.providers().filter_map(|provider| Some((provider.instance()?, provider.zone()))).collect()
     }
 
-    /// `descriptions` are those of `instances`, and `account` is whether `--account-id` matches the credentials.
+    /// `descriptions` are those of `instances`, and `account` is whether the settings vouch for it.
     pub fn judge(
         &self,
         descriptions: &[Result<Description, Fault>],

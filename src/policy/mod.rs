@@ -13,11 +13,13 @@
 mod config;
 mod context;
 mod facts;
+mod gone;
 mod identity;
 mod karpenter;
 
 // What can be done about it, and how to say it.
 mod action;
+mod awaited;
 mod evidence;
 mod phase;
 mod retry;
@@ -29,8 +31,10 @@ mod steps;
 
 // The parts of a plan.
 mod block_change;
+mod dead_volumes;
 mod driver;
 mod explain;
+mod healthy;
 mod pause;
 mod plan;
 mod posts;
@@ -44,6 +48,7 @@ mod assist;
 mod escalate;
 mod forecast;
 mod interruptions;
+pub mod leftovers;
 mod orphan;
 mod own;
 mod preview;
@@ -57,12 +62,14 @@ mod outcome;
 #[cfg(test)]
 mod tests;
 
-pub use action::{Action, Attempt, KubeEvent};
+pub use action::{Action, Allowance, Attempt, KubeEvent};
+pub use awaited::{AttachmentWait, Awaited, PodWait};
 pub use chain::{is_irreplaceable, is_replaced, is_worth_posting, longest_chain, successor};
 pub use config::{Force, ForceAfter, ForceOverride, ForceRule, Interruptions, Mode, Policy, Rules};
 pub use decide::decide;
 pub use facts::{Answers, Facts, Need, Observed, Order, ReadAt};
 pub use forecast::{Bound, Forecast, Prediction, Verdict};
+pub use gone::{InEks, Reached, sign_of_departure};
 pub use identity::{Doubt, Identity, Mismatch, Sample};
 pub use interruptions::maintenance_due;
 pub use karpenter::{Karpenter, LeaseWatch};
@@ -74,3 +81,4 @@ pub use retry::{Delay, Pace, RUNGS, outage_pause, redelivery, rung_above, whole_
 pub use status::{Status, left_by_finalizers, needs_a_person, status};
 pub use steps::inspect::stays_unseen;
 pub use survey::Survey;
+pub use wording::shell::command as shell_command;

@@ -1,10 +1,11 @@
 //! The plan for an instance or a Node that has no claim.
 
 use super::{
-    action::{Action, Attempt},
+    action::{Action, Allowance, Attempt},
     assess::{Assessment, assess},
     context::Context,
-    driver::{give_head_start, give_release_grace},
+    dead_volumes,
+    driver::{Driver, give_head_start, give_release_grace},
     facts::Need,
     karpenter::Karpenter,
     pause::{PATIENCE, Pause, Wait},
@@ -88,8 +89,10 @@ fn look_after(cx: Context, if_alive: IfAlive) -> Planned {
 fn reason_to_spare(cx: Context, instance: &Instance, if_alive: IfAlive) -> Result<Option<Plan>, Need> {
     let (id, task) = (&instance.id, &cx.facts.task);
     if if_alive == IfAlive::Report {
-        let detail =
-            format!("instance {id} is alive and has no claim. End it with: nodeclaim-reaper sweep --terminate");
+        let detail = format!(
+            "instance {id} is alive and has no claim. End it with: nodeclaim-reaper sweep --terminate {}",
+            cx.policy.flags()
+        );
         let since = cx.facts.observed.node.as_ref().and_then(|node| node.meta.deleted).unwrap_or(task.since);
         return Ok(Some(report(cx, Pause::new(Step::Inspect, Wait::Shutdown, since, detail).paced(Pace::Slow))));
     }
@@ -165,7 +168,11 @@ fn terminate(cx: Context, instance: &Instance) -> Planned {
             if attempt == Attempt::First && cx.facts.terminated_at().is_some() {
                 attempt = Attempt::AfterNoEffect;
             }
-            return if_unclaimed(cx, Plan::act(Step::Terminate, vec![Action::Terminate(attempt)]));
+            let allowance = match Driver::of_cluster(cx) {
+                Driver::Reaper => Allowance::Whole,
+                Driver::Karpenter => Allowance::Share,
+            };
+            return if_unclaimed(cx, Plan::act(Step::Terminate, vec![Action::Terminate(attempt, allowance)]));
         }
         Some(Ok(())) => Pause::shutting_down(cx, &instance.id, cx.facts.terminated_at().unwrap_or(cx.now)),
         Some(Err(fault)) => Pause::failed(cx, Step::Terminate, task.since, fault),
@@ -189,6 +196,9 @@ fn report(cx: Context, pause: Pause) -> Plan {
 }
 
 fn finish(cx: Context, ending: Ending) -> Planned {
+    if let Some(plan) = dead_volumes::before_release(cx)? {
+        return Ok(plan);
+    }
     let mut actions = release::nodes(cx)?;
     if !actions.is_empty()
         && let Some(grace) = give_release_grace(cx)
@@ -220,7 +230,7 @@ fn owed_record(cx: Context, ending: Ending) -> Vec<Action> {
     };
     let Hint::Follow { record } = &facts.task.hint else {
         let orphan = facts.task.hint.instance().filter(|_| facts.terminated_at().is_some());
-        let record = orphan.map(|id| Record::of_orphan(id, facts.instance(), &cx.policy.cluster));
+        let record = orphan.map(|id| Record::of_orphan(id, facts.instance(), cx.policy.key()));
         return record.map(completed).map(Action::Record).into_iter().collect();
     };
 

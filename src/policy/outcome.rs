@@ -2,6 +2,7 @@
 
 use super::{
     action::Action,
+    awaited::Awaited,
     facts::Facts,
     pause::{Pause, Wait},
     phase::Step,
@@ -53,6 +54,12 @@ impl Decision {
 
     pub fn actions(&self) -> &[Action] {
         &self.plan.actions
+    }
+
+    /// What would end the pause, where that is known, and the time by which it ends anyway.
+    pub fn awaited(&self) -> Option<(Awaited, Option<Timestamp>)> {
+        let Then::Pause(pause) = &self.plan.then else { return None };
+        Some((pause.awaited.clone()?, pause.wake.filter(|wake| *wake > self.made_at)))
     }
 
     /// Asked after the actions, with the fault that stopped them, if one did. `None` means: decide again.
@@ -112,10 +119,10 @@ fn state_not_shown_yet(facts: &Facts) -> Option<InstanceState> {
     (!has_caught_up).then_some(reported)
 }
 
-/// A terminating claim or Node has a chain of its own, so an event must not start a second. Only Karpenter's time to
-/// release is seen through, since that counts from the event.
+/// A terminating claim or Node has a chain of its own, so an event must not start a second. Only the last waits
+/// before the release are seen through.
 fn is_left_to_another_chain(facts: &Facts, pause: &Pause) -> bool {
     let has_own_chain = facts.claim().is_none_or(|claim| claim.is_terminating());
-    let is_release_grace = pause.step == Step::Release && pause.wait == Wait::Karpenter;
-    has_own_chain && !is_release_grace
+    let counts_from_event = pause.step == Step::Release && matches!(pause.wait, Wait::Karpenter | Wait::Detach);
+    has_own_chain && !counts_from_event
 }

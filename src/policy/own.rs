@@ -1,11 +1,13 @@
 //! The plan for a claim that we drive: in `own` and `observe`, after a takeover, and for the commands.
 
 use super::{
-    action::{Action, Attempt},
+    action::{Action, Allowance, Attempt},
     assess::{Assessment, assess},
+    awaited::{AttachmentWait, Awaited, PodWait},
     block_change::{self, Shown},
     config::Mode,
     context::Context,
+    dead_volumes,
     facts::Need,
     karpenter::Karpenter,
     pause::{PATIENCE, Pause},
@@ -13,14 +15,14 @@ use super::{
     plan::{Plan, Planned, Then},
     release,
     retry::Pace,
-    steps::{can_run_pods, cordon, detach, terminate},
+    steps::{can_run_pods, cordon, detach, drain::late_pods_until, pods, terminate},
     trace,
     wording::about_instance,
 };
 use crate::model::{
     Annotation, Claim, ConditionStatus,
     ConditionType::{Drained, InstanceTerminating, VolumesDetached},
-    Conditions, Instance, Reason, TimeExt, secs,
+    Conditions, Eviction, Instance, Pod, Reason, TimeExt, secs,
 };
 use jiff::Timestamp;
 use std::time::Duration;
@@ -44,7 +46,9 @@ fn drive<'a>(cx: Context<'a>, claim: &Claim, assessment: Assessment<'a>) -> Plan
         cx.node()?;
     }
     let pause = match assessment.phase {
-        Phase::Gone(ending) => return release::claim(cx, claim, ending),
+        Phase::Gone(ending) => {
+            return dead_volumes::before_release(cx)?.map_or_else(|| release::claim(cx, claim, ending), Ok);
+        }
         Phase::Released => Pause::released(cx, blockers, PATIENCE),
         Phase::Launching { .. } | Phase::Unconfirmed if !claim.meta.has_finalizer() => {
             return Ok(Plan::ignore(release::ALREADY_RELEASED));
@@ -58,7 +62,7 @@ fn drive<'a>(cx: Context<'a>, claim: &Claim, assessment: Assessment<'a>) -> Plan
             Pause::unconfirmed(cx, blockers)
         }
         Phase::Reappeared => return Ok(Plan::act(Step::Inspect, vec![block_change::clear(cx, claim)])),
-        Phase::Cordon(_) => return Ok(cordon(cx)),
+        Phase::Cordon(instance) => return cordon(cx, instance),
         Phase::ShuttingDown(instance) => {
             conditions.reach(InstanceTerminating, now);
             Pause::shutting_down(cx, &instance.id, conditions.reached(InstanceTerminating).unwrap_or(now))
@@ -77,17 +81,19 @@ fn drive<'a>(cx: Context<'a>, claim: &Claim, assessment: Assessment<'a>) -> Plan
         Phase::Drain(drain) => {
             conditions.advance(Drained, ConditionStatus::Unknown, "Draining", now);
             let began = conditions.pending(Drained).or(conditions.reached(Drained)).unwrap_or(now);
-            Pause::draining(cx, &drain, blockers, began)
+            let pause = Pause::draining(cx, &drain, blockers, began);
+            await_pods(cx, pause, blockers)?
         }
         Phase::LatePods { until } => {
             conditions.advance(Drained, ConditionStatus::Unknown, "Draining", now);
-            Pause::late_pods(until)
+            Pause::late_pods(until).awaiting(Awaited::Time)
         }
         Phase::Detach(attachment) => {
             conditions.reach(Drained, now);
             conditions.advance(VolumesDetached, ConditionStatus::Unknown, "AwaitingVolumeDetachment", now);
             let began = conditions.get(VolumesDetached).map_or(now, |condition| condition.since);
-            Pause::detaching(cx, attachment, blockers, began, PATIENCE)
+            let awaited = Awaited::Attachments(AttachmentWait::until_gone(&detach::still_attached(cx)?));
+            Pause::detaching(cx, attachment, blockers, began, PATIENCE).awaiting(awaited)
         }
         Phase::Hold { until } => {
             mark_emptied(cx, &mut conditions)?;
@@ -108,12 +114,38 @@ fn report(cx: Context, claim: &Claim, conditions: Conditions, pause: Pause) -> P
     Plan::pause_after(actions, pause)
 }
 
-fn cordon(cx: Context) -> Plan {
+fn cordon(cx: Context, instance: &Instance) -> Planned {
     let mut actions = cordon::missing_writes(cx);
-    for node in cx.facts.nodes().filter(|node| !node.is_tainted()) {
-        actions.push(Action::notify("Cordoned", format!("Cordoned Node {}", node.meta.name)));
+    let untainted: Vec<_> = cx.facts.nodes().filter(|node| !node.is_tainted()).collect();
+    if instance.state.runs_pods() {
+        // With the list of pods before it, the Node's deletion shows that they were this Node's, which saves a read.
+        if untainted.is_empty() {
+            cx.pods()?;
+        } else {
+            actions.retain(|action| !matches!(action, Action::DeleteNode(_)));
+        }
     }
-    Plan::act(Step::Cordon, actions)
+    for node in untainted {
+        actions.push(Action::progress("Cordoned", format!("Cordoned Node {}", node.meta.name)));
+    }
+    Ok(Plan::act(Step::Cordon, actions))
+}
+
+/// Adds to a drain's pause what would end it.
+fn await_pods(cx: Context, pause: Pause, blockers: &[Blocker]) -> Result<Pause, Need> {
+    if cx.facts.has_unanswered_eviction() {
+        return Ok(pause);
+    }
+    let pods = pods::to_leave(cx)?;
+    let is_leaving = |pod: &&Pod| pod.deleted.is_some() || cx.facts.eviction(pod) == Some(&Eviction::Accepted);
+    // Their going would change nothing before then, so most drains need no watch.
+    if let Some(until) = late_pods_until(cx).filter(|_| blockers.is_empty() && pods.iter().all(is_leaving)) {
+        return Ok(pause.waking_by(until).awaiting(Awaited::Time));
+    }
+    Ok(match PodWait::new(cx.facts, &pods, blockers) {
+        Some(wait) => pause.awaiting(Awaited::Pods(Box::new(wait))),
+        None => pause,
+    })
 }
 
 fn mark_emptied(cx: Context, conditions: &mut Conditions) -> Result<(), Need> {
@@ -135,7 +167,7 @@ fn terminate(cx: Context, claim: &Claim, instance: &Instance) -> Planned {
         None => {
             terminate::require_live_objects(cx)?;
             let attempt = Attempt::after(claim.conditions.block_reason());
-            Ok(Plan::act(Step::Terminate, vec![Action::Terminate(attempt)]))
+            Ok(Plan::act(Step::Terminate, vec![Action::Terminate(attempt, Allowance::Whole)]))
         }
         Some(Err(fault)) => {
             let due = conditions.reached(Drained).map(|drained| drained.plus(cx.policy.deregistration_delay));
@@ -146,7 +178,7 @@ fn terminate(cx: Context, claim: &Claim, instance: &Instance) -> Planned {
             conditions.reach(InstanceTerminating, cx.now);
             let mut plan = report(cx, claim, conditions, await_effect(cx, claim, instance, cx.now));
             if cx.facts.observed.node.is_some() {
-                plan.actions.push(Action::notify("Terminating", format!("Terminating instance {}", instance.id)));
+                plan.actions.push(Action::progress("Terminating", format!("Terminating instance {}", instance.id)));
             }
             plan.actions.extend(terminate::name_pods_left(cx));
             Ok(plan)

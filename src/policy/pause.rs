@@ -1,12 +1,13 @@
 //! Why a termination goes no further in this pass, and when to look again.
 
 use super::{
+    awaited::Awaited,
     context::Context,
     phase::{Blocker, Drain, Step},
     retry::Pace,
     wording::finding_of_fault,
 };
-use crate::model::{Annotation, Attachment, Block, Fault, Finding, InstanceId, Reason, TimeExt, mins, secs};
+use crate::model::{Annotation, Attachment, Block, Fault, Finding, InstanceId, Pod, Reason, TimeExt, mins, secs};
 use jiff::Timestamp;
 use std::time::Duration;
 
@@ -49,6 +50,8 @@ pub struct Pause {
     pub pace: Pace,
     /// The next pass comes by then, unless `retry_after` forbids it.
     pub wake: Option<Timestamp>,
+    /// With one, a watch or an exact timer brings the next pass, and the delayed message is only the fallback.
+    pub awaited: Option<Awaited>,
     pub retry_after: Option<Duration>,
     /// A call has been failing for `LASTING_ERROR`.
     pub lasting_error: bool,
@@ -65,6 +68,7 @@ impl Pause {
             since,
             pace: Pace::Quick,
             wake: None,
+            awaited: None,
             retry_after: None,
             lasting_error: false,
         }
@@ -112,6 +116,19 @@ impl Pause {
     /// With the next pass no later than `time`.
     pub fn waking_by(self, time: Timestamp) -> Self {
         Self { wake: Some(self.wake.map_or(time, |wake| wake.min(time))), ..self }
+    }
+
+    pub fn awaiting(self, awaited: Awaited) -> Self {
+        Self { awaited: Some(awaited), ..self }
+    }
+
+    pub fn names(&self, pod: &Pod) -> bool {
+        self.findings.iter().any(|finding| finding.pod_uid() == Some(&pod.uid))
+    }
+
+    /// Whether all that blocks it is budgets and do-not-disrupt.
+    pub fn is_held_by_tenants(&self) -> bool {
+        !self.findings.is_empty() && self.findings.iter().all(|finding| finding.reason.is_tenants_choice())
     }
 
     /// A wait that has gone on too long becomes the block `Stalled`.

@@ -14,7 +14,7 @@ const MAX_BYTES: usize = 64 * 1024;
 
 /// `nth` tells apart the posts of one type about one claim.
 pub fn about(cx: Context, claim: &Claim, r#type: PostType, nth: impl std::fmt::Display, findings: &[Finding]) -> Post {
-    let id = format!("{}/{}/{type}/{nth}", cx.policy.cluster, claim.meta.uid);
+    let id = format!("{}/{}/{type}/{nth}", cx.policy.key(), claim.meta.uid);
     let mut bytes = 0;
     let fits = |finding: &&Finding| {
         bytes += serde_json::to_string(finding).map_or(0, |json| json.len());

@@ -48,14 +48,14 @@ pub fn claim(cx: Context, claim: &Claim, ending: Ending) -> Planned {
     actions.push(Action::ReleaseClaim);
     // A claim that never had a Node is spared the write: those come and go in thousands when launches fail.
     if claim.node_name.is_some() {
-        actions.push(Action::notify("Released", "The instance is gone, so the finalizer was removed"));
+        actions.push(Action::progress("Released", "The instance is gone, so the finalizer was removed"));
     }
     Ok(conclude(Step::Release, actions))
 }
 
 fn record(cx: Context, claim: &Claim, ending: Ending) -> Record {
     let mut record =
-        Record { ending, finished_by: Finisher::Reaper, ..Record::of_claim(claim, &cx.policy.cluster, cx.now) };
+        Record { ending, finished_by: Finisher::Reaper, ..Record::of_claim(claim, cx.policy.key(), cx.now) };
     record.times.cordoned = cx.facts.observed.node.as_ref().and_then(|node| node.meta.time(Annotation::CordonedAt));
     record.times.gone = Some(cx.gone_since().whole());
     record.times.released = Some(cx.now.whole());

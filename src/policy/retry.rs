@@ -25,6 +25,8 @@ pub enum Pace {
     Poll,
     /// Things that are not due yet.
     Idle,
+    /// Things that are left to a watch and to the resync.
+    Parked,
 }
 
 impl Pace {
@@ -36,6 +38,7 @@ impl Pace {
             Self::Slow => (secs(5), secs(60)),
             Self::Poll => (secs(5), secs(5)),
             Self::Idle => (secs(60), secs(60)),
+            Self::Parked => (secs(900), secs(900)),
         }
     }
 }

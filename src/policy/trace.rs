@@ -11,8 +11,8 @@ pub fn held_pods(cx: Context, claim: &Claim, pause: &Pause) -> Annotations {
     if cx.facts.has_failed() && pause.findings.iter().all(|finding| finding.pod.is_none()) {
         return vec![];
     }
-    let is_held = |pod: &&Pod| pause.findings.iter().any(|finding| finding.pod_uid() == Some(&pod.uid));
-    let mut pods: Vec<_> = cx.facts.observed.pods.iter().flatten().filter(is_held).map(|pod| held(cx, pod)).collect();
+    let mut pods: Vec<_> =
+        cx.facts.observed.pods.iter().flatten().filter(|pod| pause.names(pod)).map(|pod| held(cx, pod)).collect();
     pods.sort_by(|a, b| a.uid.cmp(&b.uid));
     pods.truncate(MAX_LISTED);
     if pods == claim.held_pods() {

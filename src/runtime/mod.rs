@@ -1,11 +1,13 @@
 //! Tools for async work that know nothing of terminations.
 
 pub mod batch;
+mod bucket;
 mod clock;
 mod outage;
 mod recent;
 mod slots;
 
+pub use bucket::Bucket;
 pub use clock::Clock;
 pub use outage::Outage;
 pub use recent::Recent;

@@ -1,12 +1,16 @@
 //! The TOML file.
 
 use crate::{
-    model::printable,
+    model::{ClusterName, printable},
     policy::{ForceOverride, Interruptions},
 };
 use serde::de::DeserializeOwned;
 use std::{collections::BTreeMap, path::Path};
 use toml::{Table, Value};
+
+/// What all clusters of a fleet share, and no entry can therefore set.
+const OF_THE_FLEET: [&str; 9] =
+    ["queue", "events", "dead_letter", "outcomes", "listen", "log_level", "ec2_share", "skip_os_shutdown", "clusters"];
 
 #[derive(Default)]
 pub struct File {
@@ -14,6 +18,8 @@ pub struct File {
     pub values: BTreeMap<String, String>,
     pub interruptions: Interruptions,
     pub force_by_nodepool: BTreeMap<String, ForceOverride>,
+    /// Each entry of `[clusters]`, with what it takes from the top level.
+    pub clusters: BTreeMap<ClusterName, File>,
 }
 
 impl File {
@@ -33,8 +39,41 @@ impl File {
                 .map(|(key, _)| format!(" ({})", key.trim()));
             format!("line {}{}: {}", before.matches('\n').count() + 1, key.unwrap_or_default(), error.message())
         })?;
+        let mut top = underscored(table, "")?;
+        let entries = top.remove("clusters").map(|entries| as_table(entries, "clusters")).transpose()?;
+        if entries.as_ref().is_some_and(Table::is_empty) {
+            return Err("[clusters] is empty. Give each cluster a table, such as [clusters.prod]".into());
+        }
+        if entries.is_some() && top.contains_key("cluster_name") {
+            return Err("cluster_name at the top would name every cluster. Move it into an entry of [clusters]".into());
+        }
+        let mut file = Self::of_table(top.clone(), keys)?;
+        for (key, entry) in entries.into_iter().flatten() {
+            let name = format!("clusters.{key}");
+            let entry =
+                Self::of_entry(as_table(entry, &name)?, &top, keys).map_err(|why| format!("[{name}]: {why}"))?;
+            file.clusters.insert(key.parse().map_err(|why| format!("[clusters]: {why}"))?, entry);
+        }
+        Ok(file)
+    }
+
+    fn of_entry(entry: Table, top: &Table, keys: &[String]) -> Result<Self, String> {
+        let (entry, mut defaults) = (underscored(entry, "")?, top.clone());
+        if let Some(key) = OF_THE_FLEET.iter().find(|key| entry.contains_key(**key)) {
+            return Err(format!("{key} is the same for all clusters, so it goes at the top, before any table"));
+        }
+        // An entry that says how its API server is reached takes no other way from the top.
+        if entry.get("eks") == Some(&Value::Boolean(true)) {
+            defaults.retain(|key, _| key != "kubeconfig" && key != "context");
+        } else if entry.contains_key("kubeconfig") || entry.contains_key("context") {
+            defaults.remove("eks");
+        }
+        Self::of_table(laid_over(defaults, entry), keys)
+    }
+
+    fn of_table(table: Table, keys: &[String]) -> Result<Self, String> {
         let mut file = Self::default();
-        for (key, value) in underscored(table, "")? {
+        for (key, value) in table {
             let text = match value {
                 Value::Table(mut table) if key == "interruptions" => {
                     let nodepools = by_nodepool(&mut table, &key)?;
@@ -65,6 +104,24 @@ impl File {
     }
 }
 
+fn as_table(value: Value, name: &str) -> Result<Table, String> {
+    match value {
+        Value::Table(table) => Ok(table),
+        _ => Err(format!("{name} must be a table")),
+    }
+}
+
+fn laid_over(mut defaults: Table, table: Table) -> Table {
+    for (key, value) in table {
+        let value = match (defaults.remove(&key), value) {
+            (Some(Value::Table(default)), Value::Table(inner)) => Value::Table(laid_over(default, inner)),
+            (_, value) => value,
+        };
+        defaults.insert(key, value);
+    }
+    defaults
+}
+
 /// People copy a key from its flag, so hyphens do as well as underscores.
 fn underscored(table: Table, prefix: &str) -> Result<Table, String> {
     let mut result = Table::new();
@@ -78,10 +135,6 @@ fn underscored(table: Table, prefix: &str) -> Result<Table, String> {
 
 /// Takes the tables `[<parent>.nodepools.<name>]` out of `table`.
 fn by_nodepool<T: DeserializeOwned>(table: &mut Table, parent: &str) -> Result<BTreeMap<String, T>, String> {
-    let as_table = |value, name: &str| match value {
-        Value::Table(table) => Ok(table),
-        _ => Err(format!("{name} must be a table")),
-    };
     let mut nodepools = BTreeMap::new();
     let Some(pools) = table.remove("nodepools") else { return Ok(nodepools) };
     for (pool, value) in as_table(pools, &format!("{parent}.nodepools"))? {

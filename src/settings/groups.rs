@@ -1,17 +1,12 @@
 //! Every setting, grouped by the commands that use it. A field's name gives its flag, its `REAPER_*` variable and its
 //! key in the file, and its comment is its help.
 
-use super::{
-    Usage,
-    values::{self, Listen, within},
-};
+use super::values::{self, Listen, within};
 use crate::{
-    aws::OsShutdown,
-    cluster::Kube,
+    aws::{OsShutdown, Share},
     model::{ClusterName, parse_duration},
     policy::{ForceAfter, Mode},
     queue::{Address, SqsAddress},
-    telemetry::Telemetry,
     webhook::WebhookUrl,
 };
 use clap::{ArgAction::Set, Args};
@@ -20,9 +15,9 @@ use tracing::level_filters::LevelFilter;
 
 #[derive(Args)]
 pub struct General {
-    /// The cluster's name, as in its instances' kubernetes.io/cluster/<name> tag
+    /// The cluster's name, as in its instances' kubernetes.io/cluster/<name> tag, or its key under [clusters] in the file
     #[arg(long, value_name = "NAME")]
-    pub(super) cluster_name: Option<ClusterName>,
+    pub cluster_name: Option<ClusterName>,
     /// error, warn, info or debug. Without it, run logs at info and other commands at error
     #[arg(long, value_name = "LEVEL", value_parser = values::log_level)]
     pub log_level: Option<LevelFilter>,
@@ -66,6 +61,18 @@ pub struct Access {
     /// The AWS account that the credentials must belong to
     #[arg(long, value_name = "ID", value_parser = values::account)]
     pub account_id: Option<String>,
+    /// The cluster's AWS region, in place of AWS_REGION or the profile's
+    #[arg(long, value_name = "NAME", value_parser = values::region)]
+    pub region: Option<String>,
+    /// A role to assume for the cluster's account. The queues are used without it
+    #[arg(long, value_name = "ARN", value_parser = values::role_arn)]
+    pub role_arn: Option<String>,
+    /// The external id that the role asks for
+    #[arg(long, value_name = "ID")]
+    pub external_id: Option<String>,
+    /// Get the API server's address and a token from EKS, in place of a kubeconfig
+    #[arg(long, value_name = "BOOL", default_value = "false", action = Set, value_parser = values::switch)]
+    pub eks: bool,
     /// The kubeconfig to use, in place of KUBECONFIG, ~/.kube/config or the pod's service account
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
@@ -75,10 +82,14 @@ pub struct Access {
 }
 
 impl Access {
-    pub async fn connect(&self, telemetry: Telemetry) -> Result<Kube, Usage> {
-        let kube = Kube::connect(self.kubeconfig.as_deref(), self.context.as_deref(), telemetry).await;
-        kube.map_err(|error| Usage(error.to_string()))
+    /// The account, where the settings tell it.
+    pub fn account(&self) -> Option<&str> {
+        self.account_id.as_deref().or_else(|| account_of(self.role_arn.as_ref()?))
     }
+}
+
+pub fn account_of(arn: &str) -> Option<&str> {
+    arn.split(':').nth(4)
 }
 
 #[derive(Args)]
@@ -137,6 +148,9 @@ pub struct Replica {
     /// Delete the claim of an instance that has been stopped
     #[arg(long, value_name = "BOOL", default_value = "false", action = Set, value_parser = values::switch)]
     pub(super) delete_stopped: bool,
+    /// How long one of [clusters] must have given no answer before its instances are reported as left behind
+    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = values::interval)]
+    pub gone_after: Duration,
     /// How many claims a replica works on at once
     #[arg(long, value_name = "COUNT", default_value = "256", value_parser = within(1..=4096_usize))]
     pub concurrency: usize,
@@ -157,15 +171,22 @@ pub struct Ending {
     /// How long to wait between drain and terminate, for load balancers
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = parse_duration)]
     pub(super) deregistration_delay: Duration,
+    /// Free at once the volumes that are still attached to a terminated instance. On unless set to false
+    #[arg(long, value_name = "BOOL", default_value = "true", action = Set, value_parser = values::switch)]
+    pub(super) release_volumes: bool,
     /// Terminate without a graceful shutdown, where the instance type allows it
     #[arg(long, value_name = "BOOL", default_value = "false", action = Set, value_parser = values::switch)]
     skip_os_shutdown: bool,
-    /// This process's share of the account's default EC2 rate limits
-    #[arg(long, value_name = "FRACTION", default_value = "0.2", value_parser = within(0.01..=1000.0_f64))]
-    pub ec2_share: f64,
+    /// The most that this process uses of the account's default EC2 rate limits. Without it 0.2, and all of the limit on terminating in mode own, a takeover or a command
+    #[arg(long, value_name = "FRACTION", value_parser = within(0.01..=1000.0_f64))]
+    ec2_share: Option<f64>,
 }
 
 impl Ending {
+    pub fn share(&self) -> Share {
+        self.ec2_share.map_or(Share::Unset, Share::AtMost)
+    }
+
     pub fn os_shutdown(&self) -> OsShutdown {
         if self.skip_os_shutdown { OsShutdown::Skipped } else { OsShutdown::Graceful }
     }

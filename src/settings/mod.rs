@@ -1,10 +1,12 @@
 //! Settings, from a flag, a variable or the file.
 
+mod choice;
 mod file;
 mod groups;
 mod sources;
-mod values;
+pub mod values;
 
+pub use choice::{Choice, Scope};
 pub use sources::{flags, unknown_variables};
 
 use crate::{
@@ -12,7 +14,6 @@ use crate::{
     policy::{Force, ForceOverride, ForceRule, Interruptions, Policy},
     queue::Address,
 };
-use clap::ArgMatches;
 use std::collections::BTreeMap;
 
 /// Wrong usage or configuration, which exits with status 2.
@@ -50,6 +51,20 @@ pub struct Settings {
     interruptions: Interruptions,
     #[arg(skip)]
     force_by_nodepool: BTreeMap<String, ForceOverride>,
+    /// The key under `[clusters]` that these are for.
+    #[arg(skip)]
+    pub entry: Option<ClusterName>,
+    /// By a flag, a variable or the file, and not by default.
+    #[arg(skip)]
+    pub mode_is_set: bool,
+    #[arg(skip)]
+    pub region_is_inferred: bool,
+    /// Whether the file has `[clusters]`.
+    #[arg(skip)]
+    pub has_entries: bool,
+    /// That of the top level, since an entry's region is its cluster's alone.
+    #[arg(skip)]
+    pub queue_region: Option<String>,
 }
 
 /// What a queue is for, by the name of its setting.
@@ -64,11 +79,14 @@ pub enum QueueRole {
 }
 
 impl Settings {
-    /// `levels` are the matches of the command and of those around it, the innermost first.
-    pub fn load(levels: &[&ArgMatches]) -> Result<Self, Usage> {
-        let settings = sources::load(levels)?;
-        settings.check_queues()?;
-        Ok(settings)
+    fn check(&self) -> Result<(), Usage> {
+        let access = &self.access;
+        if access.eks && (access.kubeconfig.is_some() || access.context.is_some()) {
+            return Err(Usage(
+                "eks takes the place of kubeconfig and context. Leave those out, or set --eks=false".into(),
+            ));
+        }
+        self.check_queues()
     }
 
     /// Those that are set.
@@ -104,23 +122,35 @@ impl Settings {
         })
     }
 
+    /// A mode or a queue says that somebody means to run one.
+    pub fn are_a_fleets(&self) -> bool {
+        self.mode_is_set || self.queues.queue.is_some()
+    }
+
     pub fn policy(&self, region: &str) -> Result<Policy, Usage> {
-        Ok(Policy {
-            cluster: self.cluster()?.clone(),
+        Ok(self.policy_of(self.cluster()?, region))
+    }
+
+    pub fn policy_of(&self, cluster: &ClusterName, region: &str) -> Policy {
+        Policy {
+            cluster: cluster.clone(),
+            entry: self.entry.clone(),
             region: region.into(),
+            region_is_inferred: self.region_is_inferred,
             mode: self.fleet.mode,
             event_source: self.queues.events.is_some() || matches!(self.queues.queue, Some(Address::Sqs(_))),
             orphan_min_age: self.orphans.orphan_min_age,
             terminate_orphans: self.replica.terminate_orphans,
             max_orphans: self.orphans.max_orphans,
             delete_stopped: self.replica.delete_stopped,
+            release_volumes: self.ending.release_volumes,
             deregistration_delay: self.ending.deregistration_delay,
             interruptions: self.interruptions.clone(),
             force: self.force(),
             owner_label: self.owners.owner_label.clone(),
             notify_after: self.escalation.notify_after,
             has_webhook: self.escalation.webhook.is_some(),
-        })
+        }
     }
 
     pub fn force(&self) -> Force {

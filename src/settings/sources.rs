@@ -3,8 +3,12 @@
 //! The command line takes each setting as plain text, because the parser's own errors and help would repeat a
 //! password. The text that wins is then parsed into `Settings`.
 
-use super::{Settings, Usage, file::File, groups};
-use crate::model::printable;
+use super::{
+    Settings, Usage,
+    file::File,
+    groups::{self, account_of},
+};
+use crate::model::{ClusterName, printable};
 use clap::{Arg, ArgMatches, Args, Command, CommandFactory, Parser, builder::ValueParser};
 use std::{any::TypeId, error::Error};
 
@@ -18,7 +22,10 @@ pub fn flags(command: &str) -> Vec<Arg> {
         (group::<groups::Fleet>(), is(&["run", "doctor"])),
         (group::<groups::Queues>(), is(&["run", "doctor", "dlq", "list", "replay"])),
         (group::<groups::Records>(), is(&["run", "doctor", "terminate", "sweep", "teardown"])),
-        (group::<groups::Access>(), is(&["run", "doctor", "status", "check", "terminate", "sweep", "teardown"])),
+        (
+            group::<groups::Access>(),
+            is(&["run", "doctor", "status", "check", "terminate", "sweep", "teardown", "audit"]),
+        ),
         (group::<groups::Karpenter>(), is(&["run", "doctor", "teardown"])),
         (group::<groups::Replica>(), is(&["run"])),
         (group::<groups::Owners>(), is(&["run", "doctor", "status", "check", "terminate", "sweep", "teardown"])),
@@ -31,6 +38,8 @@ pub fn flags(command: &str) -> Vec<Arg> {
     for (group, is_shown) in shown_by_group {
         flags.extend(group.get_arguments().map(|setting| as_text(setting).hide(!is_shown)));
     }
+    // It has a flag of that name for the further accounts that it reads.
+    flags.retain(|flag| command != "audit" || flag.get_id() != "role_arn");
     flags.into_iter().enumerate().map(|(index, flag)| flag.display_order(index).help_heading("Settings")).collect()
 }
 
@@ -51,40 +60,57 @@ fn as_text(setting: &Arg) -> Arg {
     flag.help(help)
 }
 
-/// `levels` are the matches of the command and of those around it, the innermost first.
-pub fn load(levels: &[&ArgMatches]) -> Result<Settings, Usage> {
-    let flag = |key: &str| levels.iter().find_map(|level| level.get_one::<String>(key)).cloned();
-    let definition = Settings::command();
-    let file = match flag(CONFIG).or_else(|| variable(CONFIG)) {
-        Some(path) => File::read(path.as_ref(), &keys()).map_err(Usage)?,
-        None => File::default(),
-    };
-    let mut arguments = vec![];
-    for setting in definition.get_arguments() {
-        let key = setting.get_id().as_str();
-        let (origin, text) = if let Some(text) = flag(key) {
-            (format!("--{}", flag_name(key)), text)
-        } else if let Some(text) = variable(key) {
-            (variable_name(key), text)
-        } else if let Some(text) = file.values.get(key) {
-            (format!("{key} in the config file"), text.clone())
-        } else {
-            continue;
-        };
-        // An empty flag or key unsets a setting that has no default.
-        if text.trim().is_empty() && setting.get_default_values().is_empty() {
-            continue;
-        }
-        let argument = format!("--{}={}", flag_name(key), text.trim());
-        // Alone first, so that an error can say where the text came from.
-        parse(&[&argument]).map_err(|why| Usage(format!("{origin}: {why}")))?;
-        arguments.push(argument);
+/// The flags and the variables, which outrank the file.
+pub struct Given<'a> {
+    /// The matches of the command and of those around it, the innermost first.
+    pub levels: &'a [&'a ArgMatches],
+}
+
+impl Given<'_> {
+    /// The text, with the name of the flag or variable that has it.
+    pub fn get(&self, key: &str) -> Option<(String, String)> {
+        let flag = self.levels.iter().find_map(|level| level.try_get_one::<String>(key).ok().flatten());
+        let flag = flag.map(|text| (format!("--{}", flag_name(key)), text.clone()));
+        flag.or_else(|| Some((variable_name(key), variable(key)?)))
     }
-    Ok(Settings {
-        interruptions: file.interruptions,
-        force_by_nodepool: file.force_by_nodepool,
-        ..parse(&arguments).map_err(Usage)?
-    })
+
+    pub fn file(&self) -> Result<File, Usage> {
+        let named = self.get(CONFIG).filter(|(_, path)| !path.is_empty());
+        named.map_or(Ok(File::default()), |(_, path)| File::read(path.as_ref(), &keys()).map_err(Usage))
+    }
+
+    /// For an entry, a flag or variable with the cluster's name has only picked it.
+    pub fn over(&self, file: &File, entry: Option<&ClusterName>) -> Result<Settings, Usage> {
+        let mut arguments = vec![];
+        for setting in Settings::command().get_arguments() {
+            let key = setting.get_id().as_str();
+            let given = self.get(key).filter(|_| entry.is_none() || key != "cluster_name");
+            let in_file = || Some((format!("{key} in the config file"), file.values.get(key)?.clone()));
+            let Some((origin, text)) = given.or_else(in_file) else { continue };
+            // An empty flag or key unsets a setting that has no default.
+            if text.trim().is_empty() && setting.get_default_values().is_empty() {
+                continue;
+            }
+            let argument = format!("--{}={}", flag_name(key), text.trim());
+            // Alone first, so that an error can say where the text came from.
+            parse(&[&argument]).map_err(|why| Usage(format!("{origin}: {why}")))?;
+            arguments.push(argument);
+        }
+        let mut settings = parse(&arguments).map_err(Usage)?;
+        settings.general.cluster_name = settings.general.cluster_name.or(entry.cloned());
+        // Other credentials may take the place of an entry's role, but not of its account.
+        let role = entry.and(file.values.get("role_arn"));
+        settings.access.account_id =
+            settings.access.account_id.or(role.and_then(|role| account_of(role)).map(Into::into));
+        settings.interruptions = file.interruptions.clone();
+        settings.force_by_nodepool = file.force_by_nodepool.clone();
+        settings.mode_is_set = self.get("mode").is_some() || file.values.contains_key("mode");
+        settings.entry = entry.cloned();
+        settings.has_entries = entry.is_some() || !file.clusters.is_empty();
+        settings.queue_region = settings.access.region.clone();
+        settings.check()?;
+        Ok(settings)
+    }
 }
 
 fn parse(arguments: &[impl AsRef<str>]) -> Result<Settings, String> {

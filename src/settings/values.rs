@@ -71,6 +71,23 @@ pub fn account(text: &str) -> Result<String, String> {
     if is_valid { Ok(digits) } else { Err(is_not(text, "an AWS account id of 12 digits")) }
 }
 
+pub fn region(text: &str) -> Result<String, String> {
+    let name = text.to_lowercase();
+    let is_region = name.ends_with(|c: char| c.is_ascii_digit())
+        && name.split('-').count() >= 3
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+    if is_region { Ok(name) } else { Err(is_not(text, "a region, such as us-west-2")) }
+}
+
+pub fn role_arn(text: &str) -> Result<String, String> {
+    let arn = text.trim();
+    if arn.starts_with("arn:") && arn.contains(":role/") && arn.chars().all(|c| c.is_ascii_graphic()) {
+        Ok(arn.into())
+    } else {
+        Err("it is not a role's ARN, such as arn:aws:iam::123456789012:role/reaper".into())
+    }
+}
+
 pub fn object_name(text: &str) -> Result<String, String> {
     if is_object_name(text) { Ok(text.into()) } else { Err(is_not(text, "a Kubernetes name")) }
 }

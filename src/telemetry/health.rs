@@ -2,12 +2,11 @@
 
 use crate::model::Fault;
 use parking_lot::Mutex;
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
+use strum::IntoEnumIterator;
 use tracing::{error, info, warn};
 
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::EnumIter, strum::IntoStaticStr, strum::VariantNames,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::EnumIter, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum Dependency {
     Kubernetes,
@@ -18,6 +17,8 @@ pub enum Dependency {
     Events,
     /// Apart from `Queue`, because a queue may let us receive and not send.
     Sending,
+    /// Only a cluster among many waits for this.
+    Identity,
 }
 
 #[derive(strum::Display)]
@@ -30,6 +31,10 @@ enum Unready {
 
 #[derive(Default)]
 pub struct Health {
+    /// Whose it is, where a replica has several.
+    of: Option<String>,
+    /// Those of what it shares with other clusters.
+    shared: Mutex<Vec<Arc<Health>>>,
     unready: Mutex<BTreeMap<Dependency, Unready>>,
     dead_task: Mutex<Option<String>>,
     repeated_sends: Mutex<usize>,
@@ -49,6 +54,18 @@ impl Drop for RepeatedSend<'_> {
 }
 
 impl Health {
+    pub fn of(name: String) -> Self {
+        Self { of: Some(name), ..Self::default() }
+    }
+
+    pub fn rely_on(&self, shared: Arc<Self>) {
+        self.shared.lock().push(shared);
+    }
+
+    pub fn dependencies(&self) -> impl Iterator<Item = Dependency> {
+        Dependency::iter().filter(|dependency| *dependency != Dependency::Identity || self.of.is_some())
+    }
+
     pub fn starting(&self, dependency: Dependency) {
         self.unready.lock().insert(dependency, Unready::Starting);
     }
@@ -61,10 +78,10 @@ impl Health {
         if let Some(fault) = fault {
             unready.insert(dependency, Unready::Failing(fault.message.clone()));
             if !was_failing {
-                warn!(parent: None, dependency = name, %fault, "dependency is failing");
+                warn!(parent: None, of = self.of, dependency = name, %fault, "dependency is failing");
             }
         } else if was_failing {
-            info!(parent: None, dependency = name, "dependency has recovered");
+            info!(parent: None, of = self.of, dependency = name, "dependency has recovered");
         }
     }
 
@@ -76,6 +93,7 @@ impl Health {
 
     pub fn is_up(&self, dependency: Dependency) -> bool {
         !self.unready.lock().contains_key(&dependency)
+            && self.shared.lock().iter().all(|shared| shared.is_up(dependency))
     }
 
     pub fn task_died(&self, what: String) {
@@ -93,8 +111,9 @@ impl Health {
     pub fn readiness(&self) -> Result<(), String> {
         self.liveness()?;
         let unready = self.unready.lock();
-        let lines: String =
+        let mut lines: String =
             unready.iter().map(|(dependency, why)| format!("{}: {why}\n", <&str>::from(dependency))).collect();
+        lines.extend(self.shared.lock().iter().filter_map(|shared| shared.readiness().err()));
         if lines.is_empty() { Ok(()) } else { Err(lines) }
     }
 }

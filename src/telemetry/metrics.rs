@@ -1,6 +1,6 @@
 //! Every metric. Each series exists from start-up, and no label names an object, but for the namespaces that block.
 
-use super::{ApiCall, Dependency, Dropped, Ec2Call, Health, QueueCall};
+use super::{ApiCall, Dropped, Ec2Call, Health, QueueCall};
 use crate::{
     model::{Annotation, Claim, Code, Fate, Fault, Finisher, Hint, Reason, Record, TimeExt, is_object_name},
     policy::{Action, Karpenter, Policy, Wait},
@@ -8,29 +8,40 @@ use crate::{
 use jiff::Timestamp;
 use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
-    core::{MetricVec, MetricVecBuilder},
+    core::{Collector, MetricVec, MetricVecBuilder},
 };
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
-use strum::{IntoEnumIterator, VariantNames};
+use strum::VariantNames;
 
 /// The namespaces that block least share one series, whose name no namespace can have.
 const MOST_NAMESPACES: usize = 50;
 const OTHER_NAMESPACES: &str = "(other)";
+/// No cluster can have this name.
+pub const THE_FLEET: &str = "(fleet)";
 const STEPS: [&str; 5] = ["drain", "detach", "terminate", "shutdown", "total"];
 const STEP_BUCKETS: [f64; 13] = [1., 2., 5., 10., 20., 30., 60., 120., 300., 600., 1800., 3600., 21600.];
 const LAG_BUCKETS: [f64; 9] = [0.25, 0.5, 1., 1.5, 2., 5., 10., 35., 60.];
 
 macro_rules! metrics {
     ($($field:ident: $kind:ty = $make:expr;)*) => {
-        pub struct Metrics { $(pub $field: $kind,)* }
+        pub struct Metrics {
+            $(pub $field: $kind,)*
+            /// These two are exported only for a cluster among many.
+            pub cluster_up: IntGauge,
+            pub left_behind: IntGauge,
+        }
 
         impl Metrics {
             fn new() -> prometheus::Result<Self> {
-                Ok(Self { $($field: $make?,)* })
+                Ok(Self {
+                    $($field: $make?,)*
+                    cluster_up: IntGauge::new("cluster_up", "1 while this replica serves the cluster")?,
+                    left_behind: IntGauge::new("instances_left_behind", "Live instances of a cluster that has gone")?,
+                })
             }
 
             fn register(&self, registry: &Registry) -> prometheus::Result<()> {
@@ -49,6 +60,7 @@ metrics! {
     redeliveries: IntCounterVec = counters("redeliveries_total", "Delayed redeliveries scheduled", &[
         ("reason", &[Wait::VARIANTS, Reason::VARIANTS, &["Backlog"]].concat()),
     ]);
+    wake_ups: IntCounter = IntCounter::new("wake_ups_total", "Passes that began ahead of their delayed message");
     dropped: IntCounterVec = counters("dropped_total", "Work that was given up", &[("what", Dropped::VARIANTS)]);
     ec2_calls: IntCounterVec = calls("ec2_calls_total", "Calls to EC2", Ec2Call::VARIANTS);
     queue_calls: IntCounterVec = calls("queue_calls_total", "Calls to SQS or RabbitMQ", QueueCall::VARIANTS);
@@ -85,9 +97,13 @@ metrics! {
     leader: IntGauge = IntGauge::new("leader", "1 on the leader, while it has its queue and watches");
     lease_conflict: IntGauge = IntGauge::new("lease_conflict", "1 while the Lease is held by a fleet with another queue");
     in_flight: IntGauge = IntGauge::new("passes_in_flight", "Messages being worked on");
-    dependency_up: IntGaugeVec = gauges("dependency_up", "0 while a dependency fails", &[("dependency", Dependency::VARIANTS)]);
+    dependency_up: IntGaugeVec = IntGaugeVec::new(Opts::new("dependency_up", "0 while a dependency fails"), &["dependency"]);
     event_source: IntGauge = IntGauge::new("event_source", "1 if EventBridge is expected to deliver events");
     info: IntGaugeVec = IntGaugeVec::new(Opts::new("build_info", "Always 1"), &["version", "mode"]);
+}
+
+fn labelled(cluster: &str) -> prometheus::Result<Registry> {
+    Registry::new_custom(Some("reaper".into()), Some([("cluster".into(), cluster.into())].into()))
 }
 
 type Labels<'a> = [(&'a str, &'a [&'a str])];
@@ -134,12 +150,28 @@ impl Default for Metrics {
 
 impl Metrics {
     pub fn registry(&self, policy: &Policy) -> prometheus::Result<Registry> {
-        let labels = [("cluster".into(), policy.cluster.to_string())];
-        let registry = Registry::new_custom(Some("reaper".into()), Some(labels.into()))?;
+        let registry = labelled(policy.key().as_str())?;
         self.register(&registry)?;
+        if policy.entry.is_some() {
+            self.shared_by_clusters().into_iter().try_for_each(|family| registry.unregister(family))?;
+            registry.register(Box::new(self.cluster_up.clone()))?;
+            registry.register(Box::new(self.left_behind.clone()))?;
+        }
         self.info.with_label_values(&[env!("CARGO_PKG_VERSION"), &policy.mode.to_string()]).set(1);
         self.event_source.set(policy.event_source.into());
         Ok(registry)
+    }
+
+    /// For what belongs to no one of many clusters.
+    pub fn registry_of_the_fleet(&self) -> prometheus::Result<Registry> {
+        let registry = labelled(THE_FLEET)?;
+        self.shared_by_clusters().into_iter().try_for_each(|family| registry.register(family))?;
+        registry.register(Box::new(self.messages.clone()))?;
+        Ok(registry)
+    }
+
+    fn shared_by_clusters(&self) -> [Box<dyn Collector>; 3] {
+        [Box::new(self.ec2_calls.clone()), Box::new(self.queue_calls.clone()), Box::new(self.depth.clone())]
     }
 
     pub fn count_ec2_call<T>(&self, call: Ec2Call, result: &Result<T, Fault>) {
@@ -166,7 +198,8 @@ impl Metrics {
     }
 
     pub fn show_health(&self, health: &Health) {
-        for dependency in Dependency::iter() {
+        self.cluster_up.set(health.readiness().is_ok().into());
+        for dependency in health.dependencies() {
             self.dependency_up.with_label_values(&[<&str>::from(dependency)]).set(health.is_up(dependency).into());
         }
     }

@@ -18,6 +18,33 @@ pub fn of(post: &Post, cluster: &ClusterName) -> Value {
     })
 }
 
+/// A cluster that has gone and left instances behind.
+pub struct Gone<'a> {
+    pub cluster: &'a ClusterName,
+    pub sign: &'a str,
+    pub instances: usize,
+    pub command: &'a str,
+}
+
+pub fn of_gone(Gone { cluster, sign, instances, command }: &Gone) -> Value {
+    let name = inert(cluster.as_str());
+    json!({
+        "text": format!(
+            "Cluster {name} seems to have gone: {sign}. Its Karpenter instances run on, {instances} in all. \
+             If it is gone for good, end them with:\n`{command}`"
+        ),
+        "type": "gone",
+        "id": format!("{cluster}/gone"),
+        "cluster": cluster,
+        "claim": null,
+        "instanceId": null,
+        "due": null,
+        "blockers": [],
+        "instances": instances,
+        "command": command,
+    })
+}
+
 fn text(post: &Post, cluster: &ClusterName) -> String {
     let (cluster, claim) = (inert(cluster.as_str()), post.claim.as_deref().map(inert));
     let due = post.due.map(|due| due.to_string()).unwrap_or_default();

@@ -2,7 +2,10 @@
 
 mod body;
 
+pub use body::Gone;
+
 use crate::model::{ClusterName, Fault, Post, secs};
+use serde_json::Value;
 use std::{str::FromStr, time::Duration};
 use tokio::sync::Semaphore;
 use ureq::{
@@ -14,7 +17,7 @@ use url::Url;
 const TIMEOUT: Duration = secs(10);
 const IN_FLIGHT: usize = 4;
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WebhookUrl(Url);
 
 impl FromStr for WebhookUrl {
@@ -45,9 +48,18 @@ impl Webhook {
 
     /// `None` where too many are under way. Waiting for them would let a hanging endpoint fill the replica with posts.
     pub async fn try_post(&self, post: &Post, cluster: &ClusterName) -> Option<Result<(), Fault>> {
+        self.try_send(&body::of(post, cluster)).await
+    }
+
+    /// As `try_post`.
+    pub async fn try_post_gone(&self, gone: &Gone<'_>) -> Option<Result<(), Fault>> {
+        self.try_send(&body::of_gone(gone)).await
+    }
+
+    async fn try_send(&self, body: &Value) -> Option<Result<(), Fault>> {
         let _turn = self.in_flight.try_acquire().ok()?;
         let request = self.agent.post(self.url.0.as_str()).content_type("application/json");
-        let body = body::of(post, cluster).to_string();
+        let body = body.to_string();
         let sent = tokio::task::spawn_blocking(move || request.send(body)).await;
         Some(match sent {
             Ok(Ok(response)) => read_answer(&response),

@@ -7,9 +7,9 @@ use crate::support::{
 use aws_sdk_ec2::types::{AttributeBooleanValue, ResourceType, Tag, TagSpecification};
 use futures::future::join_all;
 use nodeclaim_reaper::{
-    aws::{Ec2, Ec2Api as _, Guard, OsShutdown, Query, Sdk, Target, Urgency},
+    aws::{Buckets, Ec2, Ec2Api as _, Guard, OsShutdown, Query, Sdk, Share, Target, Urgency},
     model::{Class, Code, Description, Fault, InstanceId, InstanceState, Protection, secs},
-    policy::Attempt,
+    policy::{Allowance, Attempt},
 };
 use std::sync::Arc;
 use tokio::{
@@ -37,7 +37,7 @@ impl Guard for Reasons {
 }
 
 fn first(id: &InstanceId) -> Target {
-    Target { id: id.clone(), attempt: Attempt::First, departure: Default::default() }
+    Target { id: id.clone(), attempt: Attempt::First, allowance: Allowance::Share, departure: Default::default() }
 }
 
 async fn terminate(cloud: &Ec2, id: &InstanceId) -> Result<(), Fault> {
@@ -49,7 +49,12 @@ async fn describe(cloud: &Ec2, id: &InstanceId) -> Result<Description, Fault> {
 }
 
 async fn cloud(url: &str, share: f64) -> Ec2 {
-    Ec2::new(Arc::new(Sdk::new(&config(url).await)), share, OsShutdown::Graceful, Default::default())
+    Ec2::new(
+        Arc::new(Sdk::new(&config(url).await)),
+        Buckets::new(Share::AtMost(share)),
+        OsShutdown::Graceful,
+        Default::default(),
+    )
 }
 
 async fn scripted(machines: impl IntoIterator<Item = Machine>) -> (Scripted, Ec2, Vec<InstanceId>) {
@@ -242,7 +247,12 @@ async fn skipping_the_shutdown_falls_back_to_a_plain_call() {
         Machine { protected: true, ..Machine::default() },
     ];
     let (ec2, _, ids) = scripted(machines).await;
-    let cloud = Ec2::new(Arc::new(Sdk::new(&config(&ec2.url).await)), 1.0, OsShutdown::Skipped, Default::default());
+    let cloud = Ec2::new(
+        Arc::new(Sdk::new(&config(&ec2.url).await)),
+        Buckets::new(Share::AtMost(1.0)),
+        OsShutdown::Skipped,
+        Default::default(),
+    );
     let results = join_all(ids.iter().map(|id| terminate(&cloud, id))).await;
     assert_eq!(results.iter().map(Result::is_ok).collect::<Vec<_>>(), [true, true, false]);
     let accepted = |id: &InstanceId| {

@@ -1,27 +1,40 @@
-//! `cargo demo`: the real binary takes two dozen claims from deletion to release, through SQS.
+//! `cargo demo`: the real binary at work on a real API server. With `-- --keep` it all stays up afterwards.
 
+mod burst;
 #[path = "../support/mod.rs"]
 mod support;
+mod tour;
 
-use serde_json::{Value, json};
-use std::{
-    collections::BTreeMap,
-    process::ExitCode,
-    time::{Duration, Instant},
-};
+use clap::Parser;
+use std::{path::Path, process::ExitCode, time::Instant};
 use support::{
     aws::{Moto, SqsQueue},
-    cluster::{CLAIMS, Cluster},
-    ec2::Machine,
-    objects::condition_of,
-    reaper::Replica,
-    secs,
-    world::{Claim, World},
+    cluster::Cluster,
+    process::tool,
+    world::World,
 };
 
-const CLAIM_COUNT: usize = 24;
-const PODS_EACH: usize = 3;
-const BUDGET_HOLDS: Duration = secs(12);
+/// Only the NodePool `batch` is ever forced, and much sooner than anyone would set.
+const SETTINGS: &str = r#"
+mode = "own"
+owner_label = "team"
+
+[force.nodepools.batch]
+force_after = "12s"
+warn_before = "6s"
+force_grace = "3s"
+"#;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo demo --")]
+struct Options {
+    /// Keep the cluster and the fleet up afterwards, to try commands against them
+    #[arg(long)]
+    keep: bool,
+    /// Cargo passes its own on.
+    #[arg(long, short, hide = true)]
+    quiet: bool,
+}
 
 #[tokio::main]
 async fn main() -> ExitCode {
@@ -29,119 +42,56 @@ async fn main() -> ExitCode {
     tokio::select! {
         biased;
         _ = tokio::signal::ctrl_c() => ExitCode::from(130),
-        succeeded = demo() => ExitCode::from(u8::from(!succeeded)),
+        succeeded = demo(Options::parse()) => ExitCode::from(u8::from(!succeeded)),
     }
 }
 
-async fn demo() -> bool {
-    println!("Starting etcd, kube-apiserver, moto (SQS) and a scripted EC2 on loopback...");
+fn heading(text: &str) {
+    println!("\n{}\n", console::style(format!("== {text}")).bold());
+}
+
+async fn demo(options: Options) -> bool {
+    println!("Starting a Kubernetes control plane, moto (SQS) and a scripted EC2 on loopback...");
+    let start = Instant::now();
     let (mut cluster, moto) = tokio::join!(Cluster::fresh(), Moto::start());
     cluster.reusable = false;
     let mut world = World::around(cluster, false).await;
     world.run_kubelet().await;
     let (queue, _) = SqsQueue::with_redrive(&moto.url, 10).await;
-    world.env.insert("AWS_ENDPOINT_URL_SQS", moto.url.clone());
     world.ec2.script().events = Some(queue.feed());
-
-    let claims = futures::future::join_all((0..CLAIM_COUNT).map(|index| stage(&world, index))).await;
-    world.pinned_pod("database", "held-by-budget").await;
-    world.ec2.script().throttles = 1;
-    let reaper = world.run(&format!("--mode own --queue {}", queue.name)).await;
+    let settings = world.scratch.write("reaper.toml", format!("queue = {:?}{SETTINGS}", queue.name));
+    world.env.extend([("AWS_ENDPOINT_URL_SQS", moto.url.clone()), ("REAPER_CONFIG", settings)]);
+    let reaper = world.run("").await;
     println!("nodeclaim-reaper run --mode own is ready; its metrics are at http://127.0.0.1:{}/metrics", reaper.port);
-    println!("Deleting {CLAIM_COUNT} claims, each with a Node and {PODS_EACH} pods.\n");
 
-    let start = Instant::now();
-    world.delete(&claims.iter().collect::<Vec<_>>()).await;
-    let relax = async {
-        tokio::time::sleep(BUDGET_HOLDS).await;
-        world.unpin("database").await;
-        println!("{:5.1}s  (the budget now allows an eviction)", start.elapsed().as_secs_f64());
-    };
-    tokio::join!(relax, show_progress(&world, start));
-    summarise(&world, &reaper, &claims, start).await
-}
-
-async fn stage(world: &World, index: usize) -> Claim {
-    let usual = Machine { shutdown: Duration::from_millis(1500 + 100 * index as u64), ..Machine::default() };
-    let (name, machine) = match index {
-        0 => ("slow-shutdown".into(), Machine { shutdown: secs(22), ..usual }),
-        1 => ("lost-terminate".into(), Machine { lost_terminates: 1, ..usual }),
-        2 => ("held-by-budget".into(), usual),
-        _ => (format!("ordinary-{index:02}"), usual),
-    };
-    let claim = world.node(&name, machine).await;
-    for pod in 0..PODS_EACH {
-        world.pod(&format!("{name}-{pod}"), &name, json!({})).await;
+    let succeeded = burst::show(&world, &reaper).await;
+    let _scheduler = tour::show(&mut world).await;
+    println!("\nThat took {:.0?}.", start.elapsed());
+    if options.keep {
+        stay_up(&world).await;
+    } else {
+        println!("To try commands against this cluster, run: cargo demo -- --keep");
     }
-    claim
+    succeeded
 }
 
-fn standing(claim: &Value) -> String {
-    let status = |kind| condition_of(claim, kind).map(|condition| condition["status"] == "True");
-    match (condition_of(claim, "TerminationBlocked"), status("InstanceTerminating"), status("Drained")) {
-        (Some(block), ..) => format!("blocked by {}", block["reason"].as_str().unwrap()),
-        (None, Some(true), _) => "shutting down".into(),
-        (None, _, Some(true)) => "drained".into(),
-        (None, _, Some(false)) => "draining".into(),
-        (None, _, None) => "deleted".into(),
-    }
-}
-
-async fn show_progress(world: &World, start: Instant) {
-    let mut shown = String::new();
-    while start.elapsed() < secs(180) {
-        let claims = world.cluster.list(CLAIMS).await;
-        let mut groups = BTreeMap::<_, Vec<_>>::new();
-        for claim in &claims {
-            groups.entry(standing(claim)).or_default().push(claim["metadata"]["name"].as_str().unwrap());
-        }
-        let parts = groups.iter().map(|(standing, names)| match names[..] {
-            [name] => format!(", {name} {standing}"),
-            _ => format!(", {} {standing}", names.len()),
-        });
-        let line = format!("{:2} released{}", CLAIM_COUNT - claims.len(), parts.collect::<String>());
-        if line != shown {
-            println!("{:5.1}s  {line}", start.elapsed().as_secs_f64());
-            shown = line;
-        }
-        if claims.is_empty() {
-            return;
-        }
-        tokio::time::sleep(secs(1)).await;
-    }
-}
-
-async fn summarise(world: &World, reaper: &Replica, claims: &[Claim], start: Instant) -> bool {
-    let elapsed = start.elapsed();
-    tokio::time::sleep(secs(1)).await;
-    let times = claims.iter().filter_map(|claim| {
-        Some((world.ec2.script().machines[&claim.instance].terminated_at, world.history(claim).released_at?))
-    });
-    let mut lags: Vec<_> = times.map(|(terminated, released)| released.checked_duration_since(terminated?)).collect();
-    lags.sort();
-    let early = lags.iter().filter(|lag| lag.is_none()).count();
-    let by_event = reaper.metric(r#"shutdowns_noticed_total by="event""#).await;
-    let (terminates, describes) = (world.ec2.calls("TerminateInstances"), world.ec2.calls("DescribeInstances"));
-    let evicted =
-        world.gateway.writes().iter().filter(|write| write.path.ends_with("/eviction") && write.status < 300).count();
-    let records = reaper.records();
-    let blocks = records
-        .iter()
-        .filter_map(|record| Some(format!("{} by {}", record["name"].as_str()?, record["blockedBy"][0].as_str()?)));
-
+/// The shell has nothing of the user's environment, so that no command in it can reach a real account.
+async fn stay_up(world: &World) {
+    let (product, kubectl) = (world.command(""), tool("kubernetes", "kubectl"));
+    let folders = [&product, &kubectl].map(|program| Path::new(program.get_program()).parent().unwrap().display());
+    let variables: String = (product.get_envs())
+        .filter_map(|(name, value)| Some(format!("{}='{}' ", name.display(), value?.display())))
+        .collect();
+    let path = format!("'{}:{}':\"$PATH\"", folders[0], folders[1]);
+    let shell = format!("exec env -i {variables}PATH={path} TERM=\"$TERM\" PS1='demo$ ' bash --norc \"$@\"\n");
+    tour::leave_things_to_try(world).await;
     println!(
-        "\nReleased        {} of {CLAIM_COUNT} claims in {elapsed:.1?}, {early} before EC2 said terminated",
-        lags.len()
+        "\nIt stays up until Ctrl-C. In another terminal:\n
+  sh {}
+  nodeclaim-reaper status
+  nodeclaim-reaper sweep
+  kubectl get nodeclaims",
+        world.scratch.write("shell", shell)
     );
-    println!(
-        "Noticed         {by_event} by a state-change event, {} by polling",
-        reaper.metric(r#"shutdowns_noticed_total by="poll""#).await
-    );
-    println!("Lag to release  median {:.0?}", lags.get(lags.len() / 2).copied().flatten().unwrap_or_default());
-    println!("Pods evicted    {evicted}");
-    println!("Blocked a while {}", blocks.collect::<Vec<_>>().join(", "));
-    let throttled = terminates.iter().filter(|call| call.error.is_some()).count();
-    println!("EC2 calls       {} terminates ({throttled} throttled), {} describes", terminates.len(), describes.len());
-    println!("SQS messages    {} handled", reaper.metric("messages_total").await);
-    lags.len() == CLAIM_COUNT && early == 0 && by_event > 0.0
+    std::future::pending().await
 }

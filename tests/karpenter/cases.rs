@@ -1,16 +1,14 @@
 //! What must hold beside the real Karpenter.
 
-use crate::{
-    controller::{Release, node},
-    support::{
-        cluster::{NODES, PODS},
-        ec2::Machine,
-        eventually,
-        objects::condition_of,
-        reaper::Replica,
-        secs, until,
-        world::{Claim, World},
-    },
+use crate::support::{
+    cluster::{NODES, PODS},
+    ec2::Machine,
+    eventually,
+    objects::condition_of,
+    real_karpenter::{Release, node},
+    reaper::Replica,
+    secs, until,
+    world::{Claim, World},
 };
 use serde_json::{Value, json};
 
@@ -43,7 +41,7 @@ fn changes_of(world: &World, claim: &Claim, kind: &str) -> usize {
 }
 
 pub async fn healthy_claims_cost_no_write_and_no_terminate(release: Release) {
-    let world = release.world().await;
+    let world = release.world(true).await;
     let quick = node_with_pod(&world, "quick", Machine::default()).await;
     // It outlasts the head start, so that passes look at it.
     let slow = node_with_pod(&world, "slow", Machine { shutdown: secs(20), ..Machine::default() }).await;
@@ -62,7 +60,7 @@ pub async fn healthy_claims_cost_no_write_and_no_terminate(release: Release) {
 }
 
 pub async fn a_block_is_named_with_no_fight(release: Release) {
-    let world = release.world().await;
+    let world = release.world(true).await;
     let claim = node_under_a_budget(&world, "web").await;
     let (_karpenter, reaper) = (release.start(&world).await, world.run("--resync-interval 3s").await);
     world.delete(&[&claim]).await;
@@ -81,7 +79,7 @@ pub async fn a_block_is_named_with_no_fight(release: Release) {
 }
 
 pub async fn a_kill_in_mid_drain_is_taken_over_and_handed_back(release: Release) {
-    let world = release.world().await;
+    let world = release.world(true).await;
     let (during, after) =
         (node_under_a_budget(&world, "during").await, node_with_pod(&world, "after", Machine::default()).await);
     let (karpenter, reaper) = (release.start(&world).await, world.run("--takeover-after 3s").await);
@@ -102,7 +100,7 @@ pub async fn a_kill_in_mid_drain_is_taken_over_and_handed_back(release: Release)
 }
 
 pub async fn an_instance_that_is_released_on_a_stale_not_found_is_ended(release: Release) {
-    let world = release.world().await;
+    let world = release.world(true).await;
     let claim = node_with_pod(&world, "leaked", Machine::default()).await;
     let _anchor = node(&world, "anchor", Machine::default()).await;
     let (_karpenter, reaper) = (release.start(&world).await, world.run("").await);
@@ -118,7 +116,7 @@ pub async fn an_instance_that_is_released_on_a_stale_not_found_is_ended(release:
 
 /// Its Node is still Ready, so Karpenter goes on waiting for the budget.
 pub async fn a_dead_instance_under_a_budget_is_released(release: Release) {
-    let world = release.world().await;
+    let world = release.world(true).await;
     let claim = node_under_a_budget(&world, "web").await;
     let (_karpenter, reaper) = (release.start(&world).await, world.run("").await);
     world.delete(&[&claim]).await;
@@ -130,7 +128,7 @@ pub async fn a_dead_instance_under_a_budget_is_released(release: Release) {
 }
 
 pub async fn own_finishes_claims_beside_it(release: Release) {
-    let world = release.world().await;
+    let world = release.world(true).await;
     let held = node_under_a_budget(&world, "held").await;
     let slow = node_with_pod(&world, "slow", Machine { shutdown: secs(12), ..Machine::default() }).await;
     let quick = node_with_pod(&world, "quick", Machine::default()).await;
@@ -152,7 +150,7 @@ pub async fn own_finishes_claims_beside_it(release: Release) {
 }
 
 pub async fn a_force_is_enforced_by_it(release: Release) {
-    let world = release.world().await;
+    let world = release.world(true).await;
     let claim = node_under_a_budget(&world, "web").await;
     let flags = "--force-after 1s --warn-before 5s --force-grace 40s";
     let (_karpenter, reaper) = (release.start(&world).await, world.run(flags).await);

@@ -4,16 +4,11 @@
 mod support;
 
 mod cases;
-mod catalogue;
-mod controller;
 
-use controller::Release;
 use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream};
 use std::{panic::AssertUnwindSafe, process::ExitCode};
-use support::process::{isolate, tool};
+use support::real_karpenter::{Release, go_on_in_isolation};
 
-/// Set in the copy of this program that has a network of its own.
-const ISOLATED: &str = "NODECLAIM_REAPER_ISOLATED";
 /// Each has an API server and a Karpenter.
 const AT_ONCE: usize = 3;
 
@@ -31,14 +26,8 @@ fn main() -> ExitCode {
             return ExitCode::FAILURE;
         }
     };
-    if std::env::var_os(ISOLATED).is_some() {
-        return run(release);
-    }
-    // Karpenter listens on every interface. Installing needs the network, so it comes first.
-    tool("kubernetes", "etcd");
-    let mut again = std::process::Command::new(std::env::current_exe().unwrap());
-    let status = isolate(again.args(std::env::args().skip(1)).env(ISOLATED, "1")).status();
-    if status.expect("cannot make a network namespace").success() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    go_on_in_isolation(&["kubernetes"]);
+    run(release)
 }
 
 #[tokio::main(flavor = "current_thread")]

@@ -168,8 +168,22 @@ async fn sweep_lists_orphans_and_ends_them_on_request() {
     assert_eq!(
         cells,
         [
-            "INSTANCE", "TYPE", "STATE", "AGE", "NODEPOOL", "NODE", &orphan, "m5.large", "running", "1h0m", "default",
-            "stray"
+            "INSTANCE",
+            "TYPE",
+            "STATE",
+            "AGE",
+            "NODEPOOL",
+            "NODE",
+            "CAPACITY",
+            "$/HOUR",
+            "$/MONTH",
+            &orphan,
+            "m5.large",
+            "running",
+            "1h0m",
+            "default",
+            "stray",
+            "on-demand"
         ]
     );
     world.cli("sweep --terminate --yes --max-orphans 0").await.expect(1, &["look orphaned"]);
@@ -219,8 +233,8 @@ async fn teardown_refuses_beside_karpenter_can_be_interrupted_and_names_what_is_
     let second = world
         .cli("teardown --yes")
         .await
-        .expect(1, &["1 thing left", &format!("instance {protected}: TerminationProtection"), "NodeClaim auto"]);
-    assert!(second.stdout.contains(&held.instance));
+        .expect(1, &["1 thing left", &format!("instance {protected}: TerminationProtection")]);
+    assert!(second.stdout.contains(&held.instance) && second.stdout.contains("NodeClaim auto"));
     world.until_released(&[&held, &dying]).await;
     assert_eq!(world.history(&held).versions.pop().unwrap()["metadata"]["annotations"][DEADLINE], deadline);
 
@@ -321,7 +335,7 @@ async fn kubeconfig_context_completions_and_help_follow_kubectl() {
         Ran::of(command).await.expect(0, &[]).stdout
     };
     assert!(run("completions zsh").await.contains("--no-cluster"));
-    for command in ["run", "status", "check", "terminate", "doctor", "sweep", "teardown", "dlq list"] {
+    for command in ["run", "status", "check", "terminate", "doctor", "sweep", "teardown", "audit", "dlq list"] {
         assert!(run(&format!("{command} --help")).await.contains("Examples:"));
     }
 }

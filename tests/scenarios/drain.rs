@@ -34,7 +34,7 @@ async fn pods_leave_in_tiers_and_some_stay() {
     let pod_reads =
         world.gateway.requests().into_iter().filter(|asked| asked.method == "GET" && asked.path.contains("/pods"));
     assert!(
-        pod_reads.into_iter().all(|asked| asked.path == "/api/v1/pods?fieldSelector=spec.nodeName%3Da"),
+        pod_reads.into_iter().all(|asked| asked.path.ends_with("fieldSelector=spec.nodeName%3Da")),
         "no cluster-wide list or watch"
     );
     for reason in ["Cordoned", "Terminating", "Released"] {

@@ -5,10 +5,14 @@ mod support;
 
 mod access;
 mod assist;
+mod audit;
+mod aws_stacks;
 mod blockers;
+mod chart;
 mod commands;
 mod dead_letters;
 mod drain;
+mod first_look;
 mod fleet;
 mod forcing;
 mod forecast;
@@ -16,6 +20,8 @@ mod guards;
 mod interruptions;
 mod leader;
 mod leaks;
+mod many_clusters;
+mod many_commands;
 mod odd_values;
 mod outages;
 mod owners;
@@ -26,7 +32,10 @@ mod selections;
 mod settings;
 mod shipping;
 mod sizes;
+mod teardown;
+mod volumes;
 mod waiting;
+mod wake_ups;
 mod webhooks;
 
 mod prelude {
@@ -54,10 +63,6 @@ mod prelude {
             (0..count).map(async |index| world.claim(&format!("claim-{index}"), machine.clone()).await),
         )
         .await
-    }
-
-    pub fn do_not_disrupt() -> Value {
-        json!({"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}})
     }
 
     pub fn refs(claims: &[Claim]) -> Vec<&Claim> {

@@ -63,10 +63,14 @@ async fn a_password_is_never_printed() {
 #[tokio::test]
 async fn the_example_works_as_it_is_with_every_line_switched_on_and_as_windows_saves_it() {
     let example = std::fs::read_to_string(repository("config/reaper.example.toml")).unwrap();
-    let all_on: String = example
-        .lines()
-        .map(|line| line.strip_prefix('#').filter(|rest| !rest.starts_with(' ')).unwrap_or(line).to_owned() + "\n")
-        .collect();
+    let switched_on = |text: &str| -> String {
+        text.lines()
+            .map(|line| line.strip_prefix('#').filter(|rest| !rest.starts_with(' ')).unwrap_or(line).to_owned() + "\n")
+            .collect()
+    };
+    let (one, many) = example.split_at(example.find("# For many clusters").unwrap());
+    with_file(&switched_on(many), "status", &[]).await.expect(2, &["pick one with --cluster-name: prod-eu"]);
+    let all_on = switched_on(one);
     for text in [example.clone(), format!("\u{feff}{}", all_on.replace('\n', "\r\n"))] {
         // Getting as far as the kubeconfig shows that every setting was accepted.
         with_file(&text, "run --takeover-after 1h30m --orphan-min-age 90s", &[])

@@ -3,24 +3,26 @@
 use super::{
     checks, forcing,
     line::{Line, Service},
+    watches::pod_changes,
     world::{Party, Shared, World, chance},
 };
 use async_trait::async_trait;
 use nodeclaim_reaper::{
     cluster::{
-        Api, Write, Written,
+        Api, Changes, PodList, Write, Written,
         lease::{Lease, LeaseStore},
     },
-    fixtures,
     model::{
-        Budget, Claim, Class, Code, Condition, Conditions, Fault, LB_EXCLUSION, Meta, Node, Pod, Reason, Renewal,
-        Shift, secs,
+        Budget, Claim, Class, Code, Condition, Conditions, DENIED, Fault, LB_EXCLUSION, Meta, Node, Pod, Reason,
+        Renewal, Shift, secs,
     },
     policy::Mode,
 };
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::Instant;
+
+const REMEMBERED_LISTS: usize = 32;
 
 #[async_trait]
 impl Api for Line {
@@ -39,19 +41,30 @@ impl Api for Line {
         self.call(Service::Api, |world| Ok(world.nodes.get(name).cloned())).await
     }
 
-    async fn pods(&self, node: &str) -> Result<Vec<Pod>, Fault> {
+    async fn pods(&self, node: &str) -> Result<PodList, Fault> {
         self.call(Service::Api, |world| {
-            Ok(world.tenants.iter().filter(|tenant| tenant.node == node).map(|tenant| tenant.pod.clone()).collect())
+            let pods = world.pods_on(node);
+            let version = world.next_serial().to_string();
+            world.listed.insert(version.clone(), pods.clone());
+            if world.listed.len() > REMEMBERED_LISTS {
+                world.listed.retain(|listed, _| *listed == version);
+            }
+            Ok(PodList { pods, version })
         })
         .await
     }
 
+    async fn watch_pods(&self, node: &str, version: &str) -> Result<Changes<Pod>, Fault> {
+        let listed = self.call(Service::Api, |world| match world.listed.remove(version) {
+            _ if !world.may_watch => Err(Fault::new(DENIED.0, DENIED.1, "cannot watch")),
+            Some(listed) => Ok(listed),
+            None => Err(Fault::unavailable("that version is too old")),
+        });
+        Ok(pod_changes(self.clone(), node.into(), listed.await?))
+    }
+
     async fn budgets(&self, _: &str) -> Result<Vec<Budget>, Fault> {
-        self.call(Service::Api, |world| {
-            let pinned = world.tenants.iter().filter(|tenant| tenant.pinned_until > world.now());
-            Ok(pinned.map(|tenant| fixtures::budget(&tenant.pod.name)).collect())
-        })
-        .await
+        self.call(Service::Api, |world| Ok(world.budgets())).await
     }
 
     async fn namespace_label(&self, _: &str, _: &str) -> Result<Option<String>, Fault> {
@@ -84,6 +97,7 @@ impl Api for Line {
             return Err(Fault::stale());
         }
         self.call(Service::Api, |world| {
+            world.require(!self.is_mistaken, format_args!("another cluster's entry wrote: {write:?} {body}"));
             world.require(world.policy.mode != Mode::Observe, format_args!("observe wrote: {write:?} {body}"));
             world.require(!world.idyll, format_args!("assist wrote beside a healthy Karpenter: {write:?} {body}"));
             let result = apply(world, &self.world, write, &body);
@@ -107,8 +121,9 @@ impl LeaseStore for Line {
         self.call_at_once(|world| Ok(world.fleet_lease.clone())).await
     }
 
-    async fn write(&self, lease: Lease) -> Result<(), Fault> {
+    async fn write(&self, lease: Lease) -> Result<Lease, Fault> {
         self.call_at_once(|world| {
+            world.require(!self.is_mistaken, format_args!("another cluster's entry wrote the Lease"));
             let old = world.fleet_lease.as_ref();
             if old.and_then(|old| old.version.as_ref()) != lease.version.as_ref() {
                 return Err(refusal(Code::Conflict));
@@ -116,8 +131,8 @@ impl LeaseStore for Line {
             if old.is_none_or(|old| old.holder != lease.holder) {
                 world.note(format_args!("the Lease goes to {:?}", lease.holder));
             }
-            world.fleet_lease = Some(Lease { version: Some(world.next_serial().to_string()), ..lease });
-            Ok(())
+            let written = Lease { version: Some(world.next_serial().to_string()), ..lease };
+            Ok(world.fleet_lease.insert(written).clone())
         })
         .await
     }
@@ -200,6 +215,11 @@ fn apply(world: &mut World, shared: &Shared, write: Write, body: &Value) -> Resu
                 (tenant.pod.clone(), tenant.instance.clone(), tenant.pinned_until > world.now());
             let grace = body["gracePeriodSeconds"].as_u64().map(secs);
             let is_dry_run = matches!(write, Write::TryEvict(_));
+            if grace == Some(secs(0)) {
+                checks::dead_pod_removed(world, &pod, &instance);
+                world.remove_dead_pod(shared, &pod);
+                return Ok(Written::Nothing);
+            }
             if !is_dry_run {
                 checks::pod_removed(world, &pod, &instance, grace.is_some());
             }
@@ -210,6 +230,9 @@ fn apply(world: &mut World, shared: &Shared, write: Write, body: &Value) -> Resu
                 world.stop_pod(shared, &pod.uid, grace.unwrap_or(pod.grace));
             }
             Ok(Written::Nothing)
+        }
+        Write::DeleteNodePool(_) | Write::PatchNodeClass(_) | Write::DeleteNodeClass(_) => {
+            unreachable!("only a teardown makes {write:?}")
         }
         Write::CreateEvent(_) => {
             if body["reason"] == "WillBeForced" {

@@ -126,6 +126,8 @@ pub fn node_written(world: &mut World, old: &Node, new: &Node, deleting: bool) {
     let (id, name) = (old.instance().unwrap(), &old.meta.name);
     let gone = is_terminated(world, id);
     finalizers_changed(world, &old.meta, &new.meta, gone);
+    let is_marked = old.out_of_service().is_none() && new.out_of_service().is_some();
+    world.require(gone || !is_marked, format_args!("Node {name} was marked out of service while its instance lives"));
     world.require(gone || is_fair_game(world, id), format_args!("promise 4: Node {name} is not ours to touch"));
     world.require(
         gone || !deleting || old.meta.has_finalizer(),
@@ -142,6 +144,10 @@ pub fn pod_removed(world: &mut World, pod: &Pod, id: &InstanceId, forced: bool) 
         .claim_of(id)
         .is_none_or(|claim| claim.deadline().is_some_and(|deadline| world.now().plus(pod.grace) >= deadline));
     world.require(!forced || due, format_args!("pod {pod} was deleted before its time"));
+}
+
+pub fn dead_pod_removed(world: &mut World, pod: &Pod, id: &InstanceId) {
+    world.require(is_terminated(world, id), format_args!("pod {pod} got no grace period while its instance lives"));
 }
 
 pub fn terminate_sent(world: &mut World, life: &Life, ids: &[InstanceId]) {
@@ -182,8 +188,11 @@ pub fn acknowledged(world: &mut World, message: &Queued) {
     let continued = world.messages.values().any(|other| other.chain.as_ref().is_some_and(|(other, _)| other == uid));
     // The longest delay ends a chain this long before its expiry.
     let expiring = world.now().plus(secs(61)) >= *expires;
+    let is_held =
+        |claim: &Claim| claim.meta.uid == *uid && claim.blocked_by().iter().any(|why| why.is_tenants_choice());
+    let is_left_to_the_resync = world.any_block_is_a_crowd && world.claims.values().any(is_held);
     world.require(
-        !unfinished || continued || expiring,
+        !unfinished || continued || expiring || is_left_to_the_resync,
         format_args!("promise 5: a message for {uid} was acknowledged with no successor"),
     );
 }
@@ -282,7 +291,8 @@ pub fn converged(world: &World) -> Result<(), String> {
         waiting += 4 * usize::from(node_left || machine.instance.state.is_alive())
             + usize::from(machine.absent.contains(&world.now()));
     }
-    match world.messages.values().filter(|message| !message.lost).count() {
+    // Those that are put back for another cluster's sake have a bound of their own.
+    match world.messages.values().filter(|queued| !queued.lost && queued.message.put_backs == 0).count() {
         count if count > 2 * waiting => Err(format!("{count} messages are in flight for {waiting} things that wait")),
         _ => Ok(()),
     }

@@ -34,8 +34,15 @@ impl World {
 
     pub fn send_event(&mut self, source: &str, kind: &str, detail: serde_json::Value) {
         if self.policy.event_source {
-            let event = json!({"source": source, "detail-type": kind, "time": self.now().whole(), "detail": detail});
-            self.enqueue(event.to_string().into_bytes(), secs(0));
+            let event = json!({
+                "source": source,
+                "detail-type": kind,
+                "account": self.account,
+                "region": self.policy.region,
+                "time": self.now().whole(),
+                "detail": detail,
+            });
+            self.enqueue(event.to_string().into_bytes().into(), secs(0));
         }
     }
 

@@ -13,27 +13,29 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 const TROUBLED: usize = 200;
+const CHART_SHARE: Option<f64> = Some(0.2);
 
-fn quiet_world() -> Shared {
+pub fn quiet_world() -> Shared {
     let shared = Shared::new();
     let mut world = shared.lock();
     (world.punctual, world.stormy, world.shutdown, world.zones_fail_filters) = (true, false, Some(secs(3)), true);
+    world.share = CHART_SHARE;
     drop(world);
     shared
 }
 
 /// With no pod and no grace period, so that it always takes as long.
-fn plain(world: &mut World, name: &str, with_node: bool) -> InstanceId {
+pub fn plain(world: &mut World, name: &str, with_node: bool) -> InstanceId {
     let id = launch(world, name, mins(60), with_node);
     world.tenants.retain(|tenant| tenant.instance != id);
     id
 }
 
-fn delete(world: &mut World, id: &InstanceId) {
+pub fn delete(world: &mut World, id: &InstanceId) {
     world.delete_claim(world.claim_of(id).unwrap().clone());
 }
 
-async fn time_until(shared: &Shared, holds: impl Fn(&World) -> bool) -> Duration {
+pub async fn time_until(shared: &Shared, holds: impl Fn(&World) -> bool) -> Duration {
     let start = Instant::now();
     while !holds(&shared.lock()) {
         assert!(start.elapsed() < mins(10), "it never happens");
@@ -49,14 +51,15 @@ async fn drain_takes(shared: &Shared, id: &InstanceId) -> Duration {
 }
 
 /// Puts 200 claims in trouble, and drains others at various times after. Returns how long naming them all took.
-fn beside_trouble(reason: Reason, afflict: impl Fn(&mut World, &InstanceId)) -> Duration {
+fn beside_trouble(share: Option<f64>, reason: Reason, afflict: impl Fn(&mut World, &InstanceId)) -> Duration {
     in_virtual_time(1, async {
         let shared = quiet_world();
+        shared.lock().share = share;
         let [alone, others @ ..] =
             [0, 1, 2, 3, 4, 5].map(|index| plain(&mut shared.lock(), &format!("well-{index}"), true));
         let troubled: Vec<_> =
             (0..TROUBLED).map(|index| plain(&mut shared.lock(), &format!("ill-{index}"), false)).collect();
-        tokio::spawn(replica::run(shared.clone(), Plight::default()));
+        replica::spawn(&shared, Plight::default());
         sleep(secs(10)).await;
         let usual = drain_takes(&shared, &alone).await;
         sleep(mins(1)).await;
@@ -81,33 +84,38 @@ fn beside_trouble(reason: Reason, afflict: impl Fn(&mut World, &InstanceId)) -> 
 #[test]
 fn two_hundred_claims_in_trouble_hold_up_no_other_and_are_named_within_a_minute() {
     for protection in [Protection::Termination, Protection::Stop] {
-        let took = beside_trouble(Reason::TerminationProtection, |world, id| {
+        let took = beside_trouble(CHART_SHARE, Reason::TerminationProtection, |world, id| {
             world.machines.get_mut(id).unwrap().protection = Some(protection)
         });
         assert!(took <= mins(1), "{protection} protection: {took:?}");
     }
-    let took =
-        beside_trouble(Reason::TerminateIneffective, |world, id| world.machines.get_mut(id).unwrap().immortal = true);
+    let took = beside_trouble(CHART_SHARE, Reason::TerminateIneffective, |world, id| {
+        world.machines.get_mut(id).unwrap().immortal = true
+    });
     assert!(took <= mins(1), "no effect: {took:?}");
-    let took = beside_trouble(Reason::InstanceNotVisible, |world, id| {
+    let took = beside_trouble(CHART_SHARE, Reason::InstanceNotVisible, |world, id| {
         let (now, mut claim) = (world.now(), world.claim_of(id).unwrap().clone());
         world.machines.get_mut(id).unwrap().absent = now..Timestamp::MAX;
         claim.conditions.0.iter_mut().for_each(|condition| condition.since = now.plus(mins(10)).whole());
         world.put_claim(claim);
     });
     assert!(took <= mins(1), "not found: {took:?}");
-    let took = beside_trouble(Reason::Stalled, |world, id| {
+    let took = beside_trouble(CHART_SHARE, Reason::Stalled, |world, id| {
         world.machines.get_mut(id).unwrap().zone_down_until = Timestamp::MAX;
         move_to_zone(world, id, 'b');
     });
     assert!(took <= mins(1), "a disrupted zone: {took:?}");
 }
 
-/// Only a call of its own shows that an id is denied. The default share gives 20 calls, and then one a second.
+/// Only a call of its own shows that an id is denied. A share of 0.2 leaves those in trouble 17 calls, and then 0.8 a
+/// second.
 #[test]
-fn two_hundred_denied_claims_are_named_within_a_minute_of_what_the_bucket_allows() {
-    let took = beside_trouble(Reason::Unauthorized, |world, id| world.machines.get_mut(id).unwrap().denied = true);
-    assert!(took <= secs(180 + 60), "{took:?}");
+fn two_hundred_denied_claims_are_named_as_fast_as_the_bucket_allows() {
+    for (share, limit) in [(None, mins(1)), (CHART_SHARE, secs(250))] {
+        let deny = |world: &mut World, id: &InstanceId| world.machines.get_mut(id).unwrap().denied = true;
+        let took = beside_trouble(share, Reason::Unauthorized, deny);
+        assert!(took <= limit, "{share:?}: {took:?}");
+    }
 }
 
 /// How a well claim differs from the 200 whose drains end along with its own.
@@ -123,7 +131,7 @@ fn among_refused(seed: u64, unrelated: Unrelated, afflict: fn(&mut Machine)) {
         let [alone, well] = ["alone", "well"].map(|name| plain(&mut shared.lock(), name, true));
         let troubled: Vec<_> =
             (0..TROUBLED).map(|index| plain(&mut shared.lock(), &format!("ill-{index}"), true)).collect();
-        tokio::spawn(replica::run(shared.clone(), Plight::default()));
+        replica::spawn(&shared, Plight::default());
         sleep(secs(10)).await;
         let usual = drain_takes(&shared, &alone).await;
         sleep(mins(1)).await;
@@ -174,7 +182,7 @@ fn one_denied_id_of_190_is_named_and_the_others_go_within_15_seconds() {
             let ids: Vec<_> =
                 (0..190).map(|index| plain(&mut shared.lock(), &format!("claim-{index}"), false)).collect();
             shared.lock().machines.get_mut(&ids[position]).unwrap().denied = true;
-            tokio::spawn(replica::run(shared.clone(), Plight::default()));
+            replica::spawn(&shared, Plight::default());
             sleep(secs(10)).await;
             ids.iter().for_each(|id| delete(&mut shared.lock(), id));
             let settled = |world: &World| {
@@ -194,12 +202,9 @@ fn a_leader_that_alone_loses_its_queue_or_its_watch_is_replaced_within_30_second
             let shared = quiet_world();
             let id = plain(&mut shared.lock(), "claim", true);
             let lost_at = shared.lock().now().plus(secs(20));
-            tokio::spawn(replica::run(
-                shared.clone(),
-                Plight { lost: Some((service, lost_at..Timestamp::MAX)), ..Plight::default() },
-            ));
+            replica::spawn(&shared, Plight { lost: Some((service, lost_at..Timestamp::MAX)), ..Plight::default() });
             sleep(secs(5)).await;
-            tokio::spawn(replica::run(shared.clone(), Plight::default()));
+            replica::spawn(&shared, Plight::default());
             sleep(secs(15)).await;
             let holder = |world: &World| world.fleet_lease.as_ref().unwrap().holder.clone();
             let first = holder(&shared.lock());

@@ -46,15 +46,37 @@ pub struct Line {
     pub crashed: CancellationToken,
     pub stop: Stop,
     pub life: Arc<Mutex<Life>>,
+    /// Whether its user takes this cluster for another.
+    pub is_mistaken: bool,
     plight: Plight,
 }
 
 impl Line {
     pub fn new(world: Shared, plight: Plight) -> Self {
-        Self { world, crashed: Default::default(), stop: Stop::default(), life: Arc::default(), plight }
+        Self {
+            world,
+            crashed: Default::default(),
+            stop: Stop::default(),
+            life: Arc::default(),
+            is_mistaken: false,
+            plight,
+        }
+    }
+
+    /// The same life of the same replica, toward another cluster.
+    pub fn toward(&self, world: Shared, plight: Plight) -> Self {
+        Self { crashed: self.crashed.clone(), stop: self.stop.clone(), ..Self::new(world, plight) }
+    }
+
+    fn is_unreachable(&self) -> bool {
+        let world = self.world.lock();
+        world.unreachable_from != Timestamp::MAX && world.now() >= world.unreachable_from
     }
 
     pub fn has_lost(&self, service: Service) -> bool {
+        if matches!(service, Service::Api | Service::Watch) && self.is_unreachable() {
+            return true;
+        }
         self.plight.lost.as_ref().is_some_and(|(lost, during)| {
             (*lost == service || (*lost, service) == (Service::Queue, Service::Sending))
                 && during.contains(&self.world.lock().now())
@@ -113,6 +135,7 @@ impl Line {
         let result = {
             let world = &mut *self.world.lock();
             world.sent_at = sent_at;
+            world.api_calls += usize::from(service == Service::Api);
             effect(world)
         };
         if chance(faults.crash) {
@@ -126,8 +149,8 @@ impl Line {
 
     /// For Leases. Those are the commonest calls by far, so they are spared the journey.
     pub async fn call_at_once<T>(&self, effect: impl FnOnce(&mut World) -> Result<T, Fault>) -> Result<T, Fault> {
-        let was_frozen = self.thaw().await;
+        let is_cut_off = self.thaw().await || self.is_unreachable();
         let world = &mut *self.world.lock();
-        if was_frozen || chance(world.faults.refused) { Err(Fault::unavailable("refused")) } else { effect(world) }
+        if is_cut_off || chance(world.faults.refused) { Err(Fault::unavailable("refused")) } else { effect(world) }
     }
 }

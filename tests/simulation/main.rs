@@ -8,10 +8,13 @@ mod forcing;
 mod isolation;
 mod karpenter;
 mod line;
+mod many;
+mod promptness;
 mod queue;
 mod replica;
 mod scenario;
 mod troubles;
+mod watches;
 mod world;
 
 use nodeclaim_reaper::model::{mins, secs};
@@ -22,7 +25,7 @@ use std::{
     time::Duration,
 };
 use tokio::time::{Instant, sleep};
-use world::Shared;
+use world::{Shared, World};
 
 const STORM: Duration = mins(2);
 /// The longest chain, which follows an orphan that cannot be drained, lasts 65 minutes.
@@ -41,24 +44,44 @@ fn simulate(seed: u64, digest: Option<DefaultHasher>) -> Result<Option<DefaultHa
     in_virtual_time(seed, async {
         let world = Shared::new();
         world.lock().digest = digest;
-        scenario::stage(&world);
+        let worlds = if seed % 8 == 7 {
+            many::stage(&world)
+        } else {
+            scenario::stage(&world);
+            vec![world]
+        };
         sleep(STORM).await;
-        world.lock().calm_down();
+        worlds.iter().for_each(|world| world.lock().calm_down());
         let (calm, mut unsettled) = (Instant::now(), Instant::now());
         while unsettled.elapsed() < STABLE {
             sleep(TICK).await;
-            let world = world.lock();
-            world.violation.clone().map_or(Ok(()), Err)?;
-            checks::not_held_up(&world)?;
-            checks::not_fooled(&world, calm.elapsed())?;
-            match checks::converged(&world) {
-                Ok(()) => {}
-                Err(why) if calm.elapsed() > RECOVERY => return Err(why),
-                Err(_) => unsettled = Instant::now(),
+            for world in &worlds {
+                let world = world.lock();
+                let named = |why| format!("{}: {why}", world.policy.key());
+                if !has_settled(&world, calm.elapsed()).map_err(named)? {
+                    unsettled = Instant::now();
+                }
             }
         }
-        Ok(world.lock().digest.take())
+        let digests = worlds.iter().filter_map(|world| world.lock().digest.take());
+        Ok(digests.reduce(|mut all, digest| {
+            all.write_u64(digest.finish());
+            all
+        }))
     })
+}
+
+fn has_settled(world: &World, calm_for: Duration) -> Result<bool, String> {
+    world.violation.clone().map_or(Ok(()), Err)?;
+    if world.now() >= world.unreachable_from {
+        return Ok(true);
+    }
+    checks::not_held_up(world)?;
+    checks::not_fooled(world, calm_for)?;
+    match checks::converged(world) {
+        Err(why) if calm_for > RECOVERY => Err(why),
+        result => Ok(result.is_ok()),
+    }
 }
 
 /// From `SEEDS`: a count, or a range such as `41..42`.

@@ -16,7 +16,7 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 
 pub struct Queued {
-    body: Vec<u8>,
+    pub message: Message,
     visible: Instant,
     delivered: bool,
     /// Kept only so that the loss is not blamed on a worker.
@@ -28,10 +28,11 @@ pub struct Queued {
 }
 
 impl World {
-    pub fn enqueue(&mut self, body: Vec<u8>, delay: Duration) {
-        let parsed = message::parse(&body, &self.policy.cluster);
+    pub fn enqueue(&mut self, message: Message, delay: Duration) {
+        let parsed = message::parse(&message.body, self.policy.key());
         self.note(format_args!("send in {delay:?} {parsed:?}"));
         self.require(parsed.kind() != "malformed", format_args!("we sent a message that we cannot read: {parsed:?}"));
+        self.require(parsed.kind() != "foreign", format_args!("a message has crossed clusters: {parsed:?}"));
         let (mut chain, mut must_continue) = (None, false);
         if let message::Body::Task(task) = parsed
             && let Hint::Claim { name, uid } = task.hint
@@ -45,7 +46,14 @@ impl World {
             let (id, lost) = (self.next_serial(), chance(self.faults.message_lost));
             self.messages.insert(
                 id,
-                Queued { body: body.clone(), visible, delivered: false, lost, chain: chain.clone(), must_continue },
+                Queued {
+                    message: message.clone(),
+                    visible,
+                    delivered: false,
+                    lost,
+                    chain: chain.clone(),
+                    must_continue,
+                },
             );
         }
         self.message_ready.notify_waiters();
@@ -60,7 +68,7 @@ impl World {
 #[async_trait]
 impl Queue for Line {
     async fn send(&self, message: Message, delay: Duration) -> Result<(), Fault> {
-        self.carry_out(Service::Sending, |world| world.enqueue(message.body, delay)).await
+        self.carry_out(Service::Sending, |world| world.enqueue(message, delay)).await
     }
 
     /// A poll waits as long as it takes, which saves time, except that it ends when its replica stops.
@@ -93,7 +101,7 @@ impl Queue for Line {
             let deliver = |(id, message): (&u64, &mut Queued)| {
                 message.visible = Instant::now() + VISIBILITY;
                 Delivery {
-                    message: message.body.clone().into(),
+                    message: message.message.clone(),
                     receipt: Box::new(Handle(self.clone(), *id)),
                     is_redelivery: std::mem::replace(&mut message.delivered, true),
                     weight: None,

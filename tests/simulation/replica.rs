@@ -4,12 +4,13 @@ use super::{
     STORM,
     line::{Line, Plight, Service},
     queue::Outcomes,
+    watches,
     world::{Delta, Shared, chance, up_to},
 };
 use nodeclaim_reaper::{
-    aws::{Ec2, OsShutdown},
+    aws::{Buckets, Ec2, Ec2Api, OsShutdown, Share},
     cluster::{Cache, lease::QueueNames},
-    fleet::{Cluster, Election, Leader, Publisher, Source, Worker},
+    fleet::{Cluster, Consumer, Election, Lanes, Leader, Outbox, Publisher, Source, Worker},
     model::{mins, secs},
     policy::Mode,
     telemetry::{Metrics, Telemetry},
@@ -28,18 +29,31 @@ thread_local! {
     static METRICS: Arc<Metrics> = Arc::default();
 }
 
+/// One life of a replica.
+pub struct Started {
+    pub line: Line,
+    /// A stop waits for these.
+    pub workers: JoinSet<()>,
+    pub services: JoinSet<()>,
+}
+
+/// A replica that serves that one cluster.
+pub fn spawn(world: &Shared, plight: Plight) {
+    let world = world.clone();
+    tokio::spawn(run(plight, move |plight| start(Line::new(world.clone(), plight))));
+}
+
 /// Runs a replica for good, restarting it after each crash or stop.
-pub async fn run(world: Shared, mut plight: Plight) {
+pub async fn run(mut plight: Plight, start: impl Fn(Plight) -> Started) {
     loop {
         let stops_after = plight.stops_after.take();
-        let line = Line::new(world.clone(), plight.clone());
-        let (mut workers, services) = start(&line);
+        let Started { line, mut workers, services } = start(plight.clone());
         let sigterm = async { if let Some(span) = stops_after { sleep(span).await } else { pending().await } };
         tokio::select! {
             biased;
             () = line.crashed.cancelled() => {}
             () = sigterm => stop(&line, &mut workers).await,
-            ended = workers.join_next() => world.lock().require(false, format_args!("a task ended: {ended:?}")),
+            ended = workers.join_next() => line.world.lock().require(false, format_args!("a task ended: {ended:?}")),
         }
         line.crashed.cancel();
         drop((workers, services));
@@ -61,35 +75,65 @@ async fn stop(line: &Line, workers: &mut JoinSet<()>) {
     }
 }
 
+pub fn telemetry() -> Telemetry {
+    Telemetry { metrics: METRICS.with(Arc::clone), health: Arc::default() }
+}
+
+pub fn ec2(api: Arc<dyn Ec2Api>, world: &Shared, telemetry: Telemetry) -> Ec2 {
+    let share = world.lock().share.map_or(Share::Unset, Share::AtMost);
+    Ec2::new(api, Buckets::new(share), OsShutdown::Graceful, telemetry)
+}
+
 pub fn cluster(line: &Line) -> Cluster {
-    let (shared, world) = (Arc::new(line.clone()), line.world.lock());
-    let telemetry = Telemetry { metrics: METRICS.with(Arc::clone), health: Arc::default() };
-    let cache = Arc::new(Cache::new(telemetry.metrics.clone()));
-    let ec2 = Ec2::new(shared.clone(), world.share, OsShutdown::Graceful, telemetry.clone());
-    let mut cluster = Cluster::new(world.policy.clone(), world.clock, telemetry, shared, cache, ec2);
+    let telemetry = telemetry();
+    cluster_with(line, ec2(Arc::new(line.clone()), &line.world, telemetry.clone()), telemetry)
+}
+
+pub fn cluster_with(line: &Line, ec2: Ec2, telemetry: Telemetry) -> Cluster {
+    let (cache, world) = (Arc::new(Cache::new(telemetry.metrics.clone())), line.world.lock());
+    let mut cluster = Cluster::new(world.policy.clone(), world.clock, telemetry, Arc::new(line.clone()), cache, ec2);
     cluster.outcomes = Some(Arc::new(Outcomes(line.clone())));
+    if world.any_block_is_a_crowd {
+        cluster.crowd.most_polled = 0;
+    }
     cluster
 }
 
-/// Returns the tasks that a stop waits for, and the others.
-fn start(line: &Line) -> (JoinSet<()>, JoinSet<()>) {
-    let (cluster, shared) = (Arc::new(cluster(line)), Arc::new(line.clone()));
-    let (world, mut workers, mut services) = (&mut *line.world.lock(), JoinSet::new(), JoinSet::new());
+pub fn name(line: &Line) -> String {
+    format!("replica-{}", line.world.lock().next_serial())
+}
 
+pub fn concurrency(line: &Line) -> usize {
+    if line.world.lock().punctual { 256 } else { *fastrand::choice(&[2, 16]).unwrap() }
+}
+
+pub fn election(line: &Line, cluster: &Arc<Cluster>, name: String) -> Option<Election> {
     let queues = QueueNames { queue: Some("work".into()), events: None };
-    let election = (world.policy.mode != Mode::Observe)
-        .then(|| Election::new(shared.clone(), cluster.clone(), format!("replica-{}", world.next_serial()), queues));
-    let leader = Leader::new(Publisher::new(cluster.clone(), shared.clone()), RESYNC, RESYNC, vec![]);
-    workers.spawn(leader.run(election, line.stop.drain.clone()));
-    let concurrency = if world.punctual { 256 } else { *fastrand::choice(&[2, 16]).unwrap() };
-    let source = Source { queue: shared.clone(), dead_letters: None, dependency: None };
-    workers.spawn(Worker::new(cluster.clone(), shared, concurrency, RESYNC, line.stop.clone()).consume(source));
+    (cluster.policy.mode != Mode::Observe).then(|| Election::new(Arc::new(line.clone()), cluster.clone(), name, queues))
+}
 
+pub fn source(line: &Line) -> Source {
+    Source { queue: Arc::new(line.clone()), dead_letters: None, dependency: None }
+}
+
+fn start(line: Line) -> Started {
+    let (cluster, shared) = (Arc::new(cluster(&line)), Arc::new(line.clone()));
+    let (mut workers, mut services) = (JoinSet::new(), JoinSet::new());
+    let leader = Leader::new(Publisher::new(cluster.clone(), shared.clone()), RESYNC, RESYNC, vec![]);
+    workers.spawn(leader.run(election(&line, &cluster, name(&line)), line.stop.drain.clone()));
+    let concurrency = concurrency(&line);
+    let worker = Worker::new(cluster.clone(), Outbox::new(shared), Lanes::new(concurrency), RESYNC, line.stop.clone());
+    workers.spawn(Consumer::for_one(worker, concurrency).consume(source(&line)));
+    spawn_watches(&mut services, &line, cluster);
+    Started { line, workers, services }
+}
+
+pub fn spawn_watches(services: &mut JoinSet<()>, line: &Line, cluster: Arc<Cluster>) {
     services.spawn(watch(line.clone(), cluster.cache.clone()));
+    services.spawn(watches::budgets(line.clone(), cluster.cache.clone()));
     // Where there is no Karpenter, later reads of its Lease would tell nothing new.
-    let watch_for = if world.has_karpenter { Duration::MAX } else { STORM + secs(10) };
+    let watch_for = if line.world.lock().has_karpenter { Duration::MAX } else { STORM + secs(10) };
     services.spawn(async move { _ = timeout(watch_for, cluster.watch_karpenter("karpenter", secs(60))).await });
-    (workers, services)
 }
 
 /// Lists, then follows the changes until the watch breaks.
@@ -108,7 +152,7 @@ async fn watch(line: Line, cache: Arc<Cache>) {
         }
         let prove = async {
             loop {
-                cache.claims.freshness.until_wanted().await;
+                cache.claims.freshness.demand.until_wanted().await;
                 let _ = watcher.send(Delta::CaughtUp(Instant::now()));
                 sleep(secs(1)).await;
             }

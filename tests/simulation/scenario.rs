@@ -11,8 +11,8 @@ use jiff::Timestamp;
 use nodeclaim_reaper::{
     fixtures,
     model::{
-        Claim, ConditionStatus, ConditionType, Conditions, FINALIZER, Instance, InstanceId, InstanceState, NODEPOOL,
-        Node, Pod, Provider, TimeExt, mins, secs,
+        Attachment, Claim, ConditionStatus, ConditionType, Conditions, FINALIZER, Instance, InstanceId, InstanceState,
+        NODEPOOL, Node, Pod, Provider, TimeExt, mins, secs,
     },
     policy::Mode,
 };
@@ -20,6 +20,16 @@ use std::time::Duration;
 
 pub fn stage(shared: &Shared) {
     let world = &mut *shared.lock();
+    choose_mode(world);
+    world.idyll = world.policy.mode == Mode::Assist && chance(0.15);
+    choose_faults(world);
+    populate(world, shared);
+    for plight in plights(world) {
+        replica::spawn(shared, plight);
+    }
+}
+
+pub fn choose_mode(world: &mut World) {
     world.policy.mode = match fastrand::u8(0..20) {
         0 => Mode::Observe,
         1..8 => Mode::Assist,
@@ -29,18 +39,25 @@ pub fn stage(shared: &Shared) {
     world.policy.terminate_orphans = chance(0.3);
     world.policy.max_orphans = Some(100);
     world.policy.interruptions.cluster = toml::from_str("rebalance = 'delete'").unwrap();
-    world.idyll = world.policy.mode == Mode::Assist && chance(0.15);
+}
+
+pub fn choose_faults(world: &mut World) {
     world.punctual = world.idyll || chance(0.15);
     world.lossless = world.idyll || chance(0.35);
     world.zones_fail_filters = chance(0.5);
+    world.may_watch = chance(0.85);
+    world.any_block_is_a_crowd = chance(0.2);
     if !world.punctual {
         world.faults = faults(world.lossless);
         // At the smallest share a describe waits 5 s for its token, and a terminate 20 s.
-        world.share = if chance(0.15) { 0.01 } else { 0.2 };
+        world.share = chance(0.15).then_some(0.01);
     }
+}
+
+pub fn populate(world: &mut World, shared: &Shared) {
     let (mode, idyll, punctual, lossless, share) =
         (world.policy.mode, world.idyll, world.punctual, world.lossless, world.share);
-    world.note(format_args!("mode {mode}, idyll {idyll}, punctual {punctual}, lossless {lossless}, share {share}"));
+    world.note(format_args!("mode {mode}, idyll {idyll}, punctual {punctual}, lossless {lossless}, share {share:?}"));
 
     if mode == Mode::Assist || chance(0.15) {
         let spell = |likelihood: f64| {
@@ -61,6 +78,9 @@ pub fn stage(shared: &Shared) {
     launch(world, "bystander", mins(60), true);
     for index in 0..fastrand::usize(1..=3) {
         let id = launch(world, &format!("claim-{index}"), if chance(0.2) { up_to(60) } else { mins(60) }, chance(0.7));
+        if !idyll && chance(0.3) {
+            attach_volume(world, &id);
+        }
         if forces && chance(0.7) {
             forcing::pin(world, shared, &id);
         } else if !idyll {
@@ -71,10 +91,12 @@ pub fn stage(shared: &Shared) {
     if !idyll {
         troubles::mischief(world, shared);
     }
-    for index in 0..if chance(0.3) { 3 } else { 2 } {
-        let plight = if lossless { Plight::default() } else { plight(world, index == 0) };
-        tokio::spawn(replica::run(shared.clone(), plight));
-    }
+}
+
+/// One for each replica.
+pub fn plights(world: &mut World) -> Vec<Plight> {
+    let count = if chance(0.3) { 3 } else { 2 };
+    (0..count).map(|index| if world.lossless { Plight::default() } else { plight(world, index == 0) }).collect()
 }
 
 /// Each seed leaves some kinds out, so that the others are not drowned.
@@ -118,7 +140,7 @@ fn plight(world: &mut World, is_first: bool) -> Plight {
 
 /// A claim, its instance and perhaps a Node with pods, all under one name.
 pub fn launch(world: &mut World, name: &str, age: Duration, with_node: bool) -> InstanceId {
-    let id: InstanceId = format!("i-{:08x}", world.next_serial()).parse().unwrap();
+    let id: InstanceId = format!("i-{:08x}", world.first_instance + world.machines.len()).parse().unwrap();
     let launched = world.now().minus(age).whole();
     let mut instance = Instance::untagged(id.clone(), InstanceState::Running, "m5.large", Some(launched));
     instance.tag(&format!("kubernetes.io/cluster/{}", world.policy.cluster), "owned");
@@ -190,6 +212,17 @@ pub fn register(world: &mut World, id: &InstanceId, name: &str, age: Duration, p
     }
 }
 
+/// It detaches once a pod has stopped, or once the Node is out of service.
+fn attach_volume(world: &mut World, id: &InstanceId) {
+    let Some(node) = world.tenants.iter().find(|tenant| tenant.instance == *id).map(|tenant| tenant.node.clone())
+    else {
+        return;
+    };
+    let attachment =
+        Attachment { meta: world.meta(&node, &[], secs(0)), node: node.clone(), volume: Some("data".into()) };
+    world.attachments.insert(node, attachment);
+}
+
 /// Puts the claim and its Nodes in another zone of the region.
 pub fn move_to_zone(world: &mut World, id: &InstanceId, letter: char) {
     let provider = Provider::parse(&format!("aws:///{}{letter}/{id}", world.policy.region));
@@ -218,5 +251,5 @@ pub fn stage_long_shutdown(shared: &Shared, event_source: bool) {
     (world.policy.event_source, world.shutdown, world.stormy) = (event_source, Some(mins(10)), false);
     launch(world, "slow", mins(60), false);
     shared.after(secs(20) + up_to(280), |world, _| drop(world.delete_claim(world.claims["slow"].clone())));
-    tokio::spawn(replica::run(shared.clone(), Plight::default()));
+    replica::spawn(shared, Plight::default());
 }

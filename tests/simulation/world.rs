@@ -5,8 +5,8 @@ use jiff::Timestamp;
 use nodeclaim_reaper::{
     cluster::lease::Lease,
     model::{
-        Attachment, Claim, Instance, InstanceId, InstanceState, Meta, Node, Pod, Protection, Reason, Renewal, TimeExt,
-        Uid, secs,
+        Attachment, Budget, Claim, Instance, InstanceId, InstanceState, Meta, Node, Pod, Protection, Reason, Renewal,
+        TimeExt, Uid, secs,
     },
     policy::Policy,
     runtime::Clock,
@@ -110,6 +110,11 @@ pub enum Party {
 pub struct World {
     pub clock: Clock,
     pub policy: Policy,
+    pub account: &'static str,
+    /// Where the ids of its instances start. Those of another account or region repeat them.
+    pub first_instance: usize,
+    /// From when no replica reaches its API server.
+    pub unreachable_from: Timestamp,
     pub faults: Faults,
     /// No fault and no block, beside a healthy Karpenter: we must do nothing at all.
     pub idyll: bool,
@@ -119,7 +124,10 @@ pub struct World {
     /// No call fails or waits for tokens, so the only trouble is that of single claims or of one replica.
     pub punctual: bool,
     /// Each replica's share of EC2's buckets.
-    pub share: f64,
+    pub share: Option<f64>,
+    /// Whether RBAC lets us watch pods and budgets.
+    pub may_watch: bool,
+    pub any_block_is_a_crowd: bool,
     /// Whether a disrupted zone fails every describe by filter.
     pub zones_fail_filters: bool,
     pub has_karpenter: bool,
@@ -134,6 +142,9 @@ pub struct World {
     pub nodes: BTreeMap<String, Node>,
     pub attachments: BTreeMap<String, Attachment>,
     pub tenants: Vec<Tenant>,
+    pub pods_changed: Arc<Notify>,
+    /// Recent lists of pods by their version, for a watch to start from.
+    pub listed: BTreeMap<String, Vec<Pod>>,
     pub machines: BTreeMap<InstanceId, Machine>,
     pub lease: Option<Renewal>,
     pub fleet_lease: Option<Lease>,
@@ -147,6 +158,8 @@ pub struct World {
     /// Calls about single instances, which leaves the sweep out.
     pub describes: usize,
     pub terminates: usize,
+    /// Not counting Leases, and the watches that fill the cache.
+    pub api_calls: usize,
     /// When each pod was first warned of a force.
     pub warned: BTreeMap<Uid, Timestamp>,
     pub violation: Option<String>,
@@ -165,12 +178,17 @@ impl Shared {
         Self(Arc::new(Mutex::new(World {
             clock: Clock::Virtual(start, Instant::now()),
             policy: nodeclaim_reaper::fixtures::policy(),
+            account: "111111111111",
+            first_instance: 1,
+            unreachable_from: Timestamp::MAX,
             faults: Faults::default(),
             idyll: false,
             stormy: true,
             lossless: false,
             punctual: false,
-            share: 0.2,
+            share: None,
+            may_watch: true,
+            any_block_is_a_crowd: false,
             zones_fail_filters: false,
             has_karpenter: false,
             karpenter_stays_up: true,
@@ -181,6 +199,8 @@ impl Shared {
             nodes: BTreeMap::new(),
             attachments: BTreeMap::new(),
             tenants: vec![],
+            pods_changed: Arc::default(),
+            listed: BTreeMap::new(),
             machines: BTreeMap::new(),
             lease: None,
             fleet_lease: None,
@@ -191,6 +211,7 @@ impl Shared {
             authors: BTreeMap::new(),
             describes: 0,
             terminates: 0,
+            api_calls: 0,
             warned: BTreeMap::new(),
             violation: None,
             digest: None,
@@ -207,7 +228,9 @@ impl Shared {
         let shared = self.clone();
         tokio::spawn(async move {
             sleep(delay).await;
-            happen(&mut shared.lock(), &shared);
+            let world = &mut *shared.lock();
+            happen(world, &shared);
+            world.pods_changed.notify_waiters();
         });
     }
 }
@@ -229,7 +252,7 @@ impl World {
         let at = self.now().after(self.start);
         self.digest.iter_mut().for_each(|digest| (at, what.to_string()).hash(digest));
         if *TRACE {
-            println!("{:9.3} {what}", at.as_secs_f64());
+            println!("{:9.3} {} {what}", at.as_secs_f64(), self.policy.key());
         }
     }
 
@@ -281,6 +304,7 @@ impl World {
             let last = self.nodes.remove(&node.meta.name).unwrap();
             self.tenants.retain(|tenant| tenant.node != node.meta.name);
             self.announce(Delta::Node(last, false));
+            self.detach(&node.meta.name);
         } else {
             self.nodes.insert(node.meta.name.clone(), node.clone());
             self.announce(Delta::Node(node.clone(), true));
@@ -313,6 +337,32 @@ impl World {
         self.nodes.values().filter(|node| node.instance() == Some(id)).cloned().collect()
     }
 
+    pub fn pods_on(&self, node: &str) -> Vec<Pod> {
+        let tenants = self.tenants.iter().filter(|tenant| tenant.node == node);
+        tenants.map(|tenant| Pod { node: node.into(), ..tenant.pod.clone() }).collect()
+    }
+
+    pub fn budgets(&self) -> Vec<Budget> {
+        let pinned = self.tenants.iter().filter(|tenant| tenant.pinned_until > self.now());
+        pinned.map(|tenant| nodeclaim_reaper::fixtures::budget(&tenant.pod.name)).collect()
+    }
+
+    /// The controller-manager may then begin to detach its Node's volume.
+    pub fn remove_dead_pod(&mut self, shared: &Shared, pod: &Pod) {
+        let node = self.tenants.extract_if(.., |tenant| tenant.pod.uid == pod.uid).last().unwrap().node;
+        shared.after(up_to(15), move |world, _| {
+            if world.nodes.get(&node).is_some_and(|node| node.out_of_service().is_some()) {
+                world.detach(&node);
+            }
+        });
+    }
+
+    fn detach(&mut self, node: &str) {
+        if let Some(attachment) = self.attachments.remove(node) {
+            self.announce(Delta::Attachment(attachment, false));
+        }
+    }
+
     /// Starts a pod's grace period, at some point of which its kubelet finishes it.
     pub fn stop_pod(&mut self, shared: &Shared, uid: &Uid, grace: Duration) {
         let end = self.now().plus(grace).whole();
@@ -322,9 +372,6 @@ impl World {
         shared.after(up_to(grace.as_secs().clamp(1, 8)), move |world, _| {
             world.tenants.retain(|tenant| tenant.pod.uid != uid)
         });
-        shared.after(grace.min(secs(8)) + up_to(10), move |world, _| {
-            let detached = world.attachments.remove(&node);
-            detached.into_iter().for_each(|attachment| world.announce(Delta::Attachment(attachment, false)));
-        });
+        shared.after(grace.min(secs(8)) + up_to(10), move |world, _| world.detach(&node));
     }
 }

@@ -8,7 +8,10 @@ use super::{
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use std::ops::Deref;
+use std::{
+    ops::Deref,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
 pub const CLAIMS: &str = "/apis/karpenter.sh/v1/nodeclaims";
 pub const NODES: &str = "/api/v1/nodes";
@@ -28,6 +31,11 @@ pub const EVENTS: &str = "/api/v1/namespaces/default/events";
 pub const ADMIN_TOKEN: &str = "admin-token";
 /// A user with no permissions.
 pub const NOBODY_TOKEN: &str = "nobody-token";
+
+const AUTHENTICATOR: &str = "authenticator.kubeconfig";
+
+/// How many this process has made, for the benchmark to tell them from the product's.
+pub static CALLS: AtomicUsize = AtomicUsize::new(0);
 
 /// Starting a server costs seconds of CPU, so a finished test hands its own on.
 static IDLE: Mutex<Vec<Servers>> = Mutex::new(vec![]);
@@ -63,6 +71,10 @@ fn start_api_server(scratch: &Scratch, (port, etcd): (u16, u16)) -> Process {
         "--bind-address=127.0.0.1",
         "--advertise-address=127.0.0.1",
     ]);
+    if std::fs::exists(scratch.path(AUTHENTICATOR)).unwrap() {
+        server.arg(format!("--authentication-token-webhook-config-file={}", scratch.path(AUTHENTICATOR)));
+        server.args(["--authentication-token-webhook-version=v1", "--authentication-token-webhook-cache-ttl=1s"]);
+    }
     Process::start(server.args(API_SERVER_FLAGS), &scratch.path("api.log"))
 }
 
@@ -147,6 +159,19 @@ impl Cluster {
         self.until_ready().await;
     }
 
+    /// Has tokens that it does not know reviewed there, as EKS does.
+    pub async fn authenticate_by(&mut self, url: &str) {
+        self.reusable = false;
+        self.servers.as_ref().unwrap().scratch.write(AUTHENTICATOR, kubeconfig(url, "unused"));
+        self.kill_api_server();
+        self.restart_api_server().await;
+    }
+
+    /// In PEM.
+    pub fn certificates(&self) -> Vec<u8> {
+        std::fs::read(self.servers.as_ref().unwrap().scratch.path("certs/apiserver.crt")).unwrap()
+    }
+
     async fn clear(&self) {
         let makers = [WEBHOOKS, DEPLOYMENTS, REPLICA_SETS];
         let others =
@@ -182,6 +207,7 @@ impl Drop for Cluster {
 
 impl Api {
     pub async fn call(&self, method: &str, path: &str, body: &Value) -> (u16, Value) {
+        CALLS.fetch_add(1, Relaxed);
         let content_type = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
         let body = if body.is_null() { vec![] } else { body.to_string().into_bytes() };
         let (status, text) = exchange(&self.0, method, path, content_type, body).await;

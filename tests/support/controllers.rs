@@ -2,7 +2,9 @@
 //! kubelet and a CSI driver add to them.
 
 use super::{
+    ago,
     cluster::{ADMIN_TOKEN, ALL_PODS, ATTACHMENTS, BUDGETS, NODES, PODS, VOLUME_CLAIMS, VOLUMES, kubeconfig, pod_path},
+    ec2::FOREVER,
     eventually,
     objects::{self, merged},
     process::{Process, tool},
@@ -35,7 +37,11 @@ impl World {
 
     /// It costs seconds of CPU, so it starts with the first object that needs it.
     pub fn run_controllers(&self) {
-        let flag = format!("--controllers={}", CONTROLLERS.join(","));
+        self.run_controllers_and(&[]);
+    }
+
+    pub fn run_controllers_and(&self, further: &[&str]) {
+        let flag = format!("--controllers={}", [&CONTROLLERS, further].concat().join(","));
         self.controller_manager.get_or_init(|| self.start_component("kube-controller-manager", &[&flag]));
     }
 
@@ -113,6 +119,24 @@ impl World {
         self.cluster.patch(&path, json!({"metadata": {"finalizers": ["external-attacher/ebs-csi-aws-com"]}})).await;
         self.cluster.patch(&format!("{path}/status"), json!({"status": {"attached": true}})).await;
         path
+    }
+
+    /// As `pod_with_volume`, on a Node whose kubelet has mounted it and will neither unmount it nor finish the pod.
+    pub async fn pod_with_mounted_volume(&self, name: &str, node: &str) -> String {
+        let attachment = self.pod_with_volume(name, node, objects::exits_after(FOREVER)).await;
+        let (path, volume) = (format!("{NODES}/{node}"), format!("kubernetes.io/csi/{DRIVER}^{name}"));
+        let is_attached = async || self.cluster.get(&path).await.unwrap()["status"]["volumesAttached"].is_array();
+        until("the controller has seen it attached", is_attached).await;
+        self.cluster.patch(&format!("{path}/status"), json!({"status": {"volumesInUse": [volume]}})).await;
+        attachment
+    }
+
+    /// What the node controller does once a kubelet has gone silent.
+    pub async fn mark_unready(&self, node: &str) {
+        let silent = json!({"type": "Ready", "status": "Unknown", "lastTransitionTime": ago(0)});
+        self.cluster
+            .call("PATCH", &format!("{NODES}/{node}/status"), &json!({"status": {"conditions": [silent]}}))
+            .await;
     }
 
     /// A volume whose pod has gone, and whose detach does not finish.

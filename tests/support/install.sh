@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs one group of test servers and tools on first use, and prints the folder of its programs.
-# Usage: install.sh kubernetes|moto|rabbitmq|rabbitmq3|prometheus|packaging|awscli
+# Usage: install.sh kubernetes|moto|rabbitmq|rabbitmq3|prometheus|packaging|awscli|opentofu
 set -euo pipefail
 
 group=${1:?name a group}
@@ -17,6 +17,12 @@ from_conda() {
   tool=${tool:-${MAMBA_EXE:-${CONDA_EXE:-}}}
   [ -n "$tool" ] || die "the test servers come from conda-forge, and none of micromamba, mamba and conda is on PATH. Install one of them."
   "$tool" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@"
+}
+
+# conda-forge files the providers under Terraform's name for them, and OpenTofu looks under its own.
+with_providers() {
+  from_conda "$@"
+  mv "$prefix"/plugins/registry.{terraform.io,opentofu.org}
 }
 
 from_pypi() {
@@ -48,7 +54,8 @@ case $group in
   rabbitmq) recipe=(from_conda 'rabbitmq-server=4.2') ;;
   rabbitmq3) recipe=(from_conda 'rabbitmq-server=3.13') ;;
   prometheus) recipe=(from_debian) ;;
-  packaging) recipe=(from_conda kubernetes-helm docker-compose cargo-deny) ;;
+  packaging) recipe=(from_conda kubernetes-helm docker-compose cargo-deny actionlint shellcheck) ;;
+  opentofu) recipe=(with_providers 'opentofu=1.11' 'terraform-provider-aws=6.46' 'terraform-provider-helm=3.1') ;;
   *) die "unknown group $group" ;;
 esac
 

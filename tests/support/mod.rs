@@ -2,10 +2,13 @@
 //! The scenarios, the tests of the clients, the demo and the benchmark share this; each uses a part.
 #![allow(dead_code, unused_imports)]
 
+pub mod account;
 pub mod aws;
+pub mod cloud;
 pub mod cluster;
 pub mod controllers;
 pub mod ec2;
+pub mod estate;
 pub mod fast_sqs;
 pub mod gateway;
 pub mod karpenter;
@@ -13,6 +16,7 @@ pub mod objects;
 pub mod process;
 pub mod proxy;
 pub mod rabbitmq;
+pub mod real_karpenter;
 pub mod reaper;
 pub mod receiver;
 pub mod tenants;

@@ -5,6 +5,8 @@ use serde_json::{Value, json};
 
 pub const FINALIZER: &str = "karpenter.sh/termination";
 pub const DEADLINE: &str = "karpenter.sh/nodeclaim-termination-timestamp";
+pub const EXITS_AFTER: &str = "example.com/exits-after-seconds";
+pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 
 /// A JSON merge patch, applied to `base`.
 pub fn merged(mut base: Value, patch: &Value) -> Value {
@@ -73,6 +75,21 @@ pub fn pod(name: &str, node: &str) -> Value {
         "spec": {"nodeName": node, "containers": [{"name": "app", "image": "app"}]},
         "status": {"phase": "Running", "startTime": ago(0), "conditions": [{"type": "Ready", "status": "True"}]},
     })
+}
+
+/// A patch for a pod that takes that long to stop.
+pub fn exits_after(span: std::time::Duration) -> Value {
+    json!({"metadata": {"annotations": {EXITS_AFTER: span.as_secs().to_string()}}})
+}
+
+pub fn do_not_disrupt() -> Value {
+    json!({"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}})
+}
+
+/// A patch for a pod of the second tier.
+pub fn of_a_daemon_set() -> Value {
+    let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "agent", "uid": "agent"});
+    json!({"metadata": {"ownerReferences": [owner]}})
 }
 
 /// Keeps one pod with that `app` label available.

@@ -125,6 +125,12 @@ impl Replica {
             .collect()
     }
 
+    /// Returns the whole answer of `/readyz`.
+    pub async fn until_readyz_says(&self, phrase: &str) -> (u16, String) {
+        let says = async || Some(self.get("/readyz").await).filter(|(_, text)| text.contains(phrase));
+        super::eventually(&format!("/readyz says {phrase}"), says).await
+    }
+
     pub async fn until_logged(&self, phrase: &str) {
         until(&format!("the log says {phrase}"), async || self.process.log().contains(phrase)).await;
     }

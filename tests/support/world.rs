@@ -11,7 +11,7 @@ use super::{
     process::{Process, Scratch},
     proxy::Proxy,
     reaper::{Ran, Replica, binary},
-    until,
+    secs, until,
 };
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -86,14 +86,18 @@ impl World {
         self.env.insert("KUBECONFIG", self.scratch.write("kubeconfig", kubeconfig(server, token)));
     }
 
-    /// Finishes pods that are being deleted.
+    /// Finishes pods that are being deleted: at once, or as `objects::exits_after` says.
     pub async fn run_kubelet(&self) {
         let api = (*self.cluster).clone();
         let finish = move |change: &str, pod: Value| {
             let meta = &pod["metadata"];
             if change == "MODIFIED" && meta["deletionGracePeriodSeconds"].as_u64() > Some(0) {
                 let (api, path) = (api.clone(), pod_path(&pod));
-                tokio::spawn(async move { api.call("DELETE", &path, &json!({"gracePeriodSeconds": 0})).await });
+                let exit = meta["annotations"][objects::EXITS_AFTER].as_str().map_or(0, |text| text.parse().unwrap());
+                tokio::spawn(async move {
+                    tokio::time::sleep(secs(exit)).await;
+                    api.call("DELETE", &path, &json!({"gracePeriodSeconds": 0})).await
+                });
             }
         };
         self.cluster.watch(ALL_PODS, finish).await;

@@ -1,13 +1,23 @@
 //! One function for each kind of work.
 
+mod audit;
+mod beside;
 mod check;
+mod clusters;
 mod growth;
 mod memory;
 mod speed;
 mod trouble;
+mod versus;
+mod volumes;
 
+pub use audit::audit;
+pub use beside::{crowd, crowd_assist, healthy};
 pub use check::check;
+pub use clusters::clusters;
 pub use growth::{replicas, scale};
 pub use memory::{bursts, loaded};
 pub use speed::{burst, drain, foreign, lag, shutdown};
 pub use trouble::trouble;
+pub use versus::{hundred, tiers, wave};
+pub use volumes::{dead, race};

@@ -124,7 +124,7 @@ pub async fn drain(rig: &Rig, report: &mut Report) {
     // Lists of the whole cluster would be fewer than the Nodes, or return each pod again.
     add("pod lists a claim", cost.requests(&["pods"], &["LIST"]) / 500.0, Target::AtLeast(1.0));
     add("pods listed a claim", listed / 500.0, Target::NeverOver(20.0));
-    add("pod watches", grown("longrunning_requests"), Target::NeverOver(0.0));
+    add("pod watches left open", grown("longrunning_requests"), Target::NeverOver(0.0));
 }
 
 pub async fn foreign(rig: &Rig, report: &mut Report) {

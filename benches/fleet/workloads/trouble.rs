@@ -1,4 +1,4 @@
-//! What 200 claims in one kind of trouble cost another, at the default share of EC2's buckets.
+//! What 200 claims in one kind of trouble cost another, at the chart's share of EC2's buckets.
 
 use crate::{
     report::{Report, Target},
@@ -19,7 +19,7 @@ const TROUBLED: usize = 200;
 /// When unrelated drains start, after the troubled claims have been deleted.
 const STARTS: [u64; 3] = [5, 20, 35];
 
-/// Only a call of its own shows that an id is denied. The default share gives 20 calls, and then one a second.
+/// Only a call of its own shows that an id is denied. That share gives 20 calls, and then one a second.
 const A_CALL_EACH: Duration = secs(TROUBLED as u64 - 20);
 
 #[derive(Clone, Copy, Debug)]
@@ -65,7 +65,7 @@ async fn beside(rig: &Rig, kind: Kind, report: &mut Report) {
         join_all((0..=STARTS.len()).map(|index| node_with_pod(world, format!("well-{index}"), Machine::default())))
             .await;
     world.ec2.enforce_buckets(true);
-    let replica = world.run(&rig.queues(Broker::Sqs).await.0).await;
+    let replica = world.run(&format!("{} --ec2-share 0.2", rig.queues(Broker::Sqs).await.0)).await;
     replica.until_metric("sweeps_total", 1).await;
     let alone = drain_takes(world, &well[0]).await;
     match kind {

@@ -21,8 +21,13 @@ fn fix(fault: &Fault, action: &str) -> String {
     }
 }
 
-pub async fn check(report: &mut Report, connector: &Connector, kube: Option<Arc<Kube>>) -> anyhow::Result<()> {
-    let Connector { settings, aws, telemetry } = connector;
+pub async fn check(
+    report: &mut Report,
+    connector: &Connector,
+    kube: Option<Arc<Kube>>,
+    is_read_only: bool,
+) -> anyhow::Result<()> {
+    let Connector { settings, aws, telemetry, .. } = connector;
     let Ok(region) = connector.region() else {
         report.fail("AWS account", "no region is set", "Set AWS_REGION, or a region in the AWS profile");
         return Ok(());
@@ -55,6 +60,7 @@ pub async fn check(report: &mut Report, connector: &Connector, kube: Option<Arc<
     // The policy depends on tags, so only a real instance of this cluster shows what it allows.
     match alive.first().map(|instance| &instance.id) {
         _ if settings.fleet.mode == Mode::Observe => report.ok("ec2:TerminateInstances", "not needed in mode observe"),
+        _ if is_read_only && !settings.are_a_fleets() => report.ok("ec2:TerminateInstances", "not needed for reading"),
         None => report.warn(
             "ec2:TerminateInstances",
             "there is no instance to dry-run it on",
@@ -83,19 +89,22 @@ pub async fn check(report: &mut Report, connector: &Connector, kube: Option<Arc<
     let Some(kube) = kube else { return Ok(()) };
     let cache = Arc::new(Cache::new(telemetry.metrics.clone()));
     let cluster = Cluster::new(policy, Clock::System, telemetry.clone(), kube.clone(), cache, ec2);
-    if account.is_ok_and(|actual| Some(actual) == settings.access.account_id) {
-        cluster.identity_check.confirm_account();
+    if connector.vouches(account.is_ok_and(|actual| Some(actual) == settings.access.account_id)) {
+        cluster.identity_check.vouch();
     }
     let loaded = kube.load(&cluster.cache).await;
     match loaded.and(cluster.identity().await) {
         Err(fault) => report.fail("Identity", fault, "Fix the failures above, and run doctor again"),
         Ok(Identity::Matched) => report.ok("Identity", "these credentials see this cluster's instances"),
         Ok(identity) if identity.is_confirmed() => {
-            report.ok("Identity", "no instance matches yet, but --account-id does")
+            let proof = if settings.access.eks { "EKS has named the API server" } else { "--account-id does" };
+            report.ok("Identity", format!("no instance matches yet, but {proof}"))
         }
         Ok(identity) => {
             let has_instances = cluster.cache.claims.all().iter().any(|claim| claim.instance().is_some());
-            let verdict = if has_instances || identity.mismatch().is_some() { Verdict::Fail } else { Verdict::Warn };
+            // A fleet does not serve an entry until it is confirmed.
+            let matters = has_instances || identity.mismatch().is_some() || settings.entry.is_some();
+            let verdict = if matters { Verdict::Fail } else { Verdict::Warn };
             let doubt = identity.doubt(&cluster.policy);
             report.add(verdict, "Identity", doubt.finding, Some(doubt.advice.into()));
         }

@@ -3,11 +3,17 @@
 mod aws;
 mod cluster;
 mod queues;
+mod rbac;
 
-use super::output::{Output, aligned, count};
+use super::{
+    clusters::{AllClusters, Clusters, Keyed},
+    output::{Output, aligned, count},
+};
 use crate::{fleet::Connector, model::printable};
 use anyhow::ensure;
 use console::style;
+use queues::Neighbour;
+use rbac::Access;
 use serde::Serialize;
 use std::{fmt::Display, sync::Arc};
 
@@ -19,6 +25,8 @@ pub const EXAMPLES: &str = "Examples:
 
 #[derive(clap::Args)]
 pub struct Args {
+    #[command(flatten)]
+    pub all: AllClusters,
     #[command(flatten)]
     output: Output,
 }
@@ -39,7 +47,7 @@ struct Check {
     fix: Option<String>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default)]
 struct Report(Vec<Check>);
 
 impl Report {
@@ -75,28 +83,55 @@ impl Report {
     }
 }
 
-pub async fn run(connector: &Connector, args: Args) -> anyhow::Result<()> {
-    connector.settings.cluster()?;
+pub async fn run(clusters: &Clusters, args: Args) -> anyhow::Result<()> {
+    let (examined, unread) = clusters.read(examine).await?;
+    let neighbours: Vec<_> = examined.iter().map(|examined| examined.1.clone()).collect();
+    let mut sections: Vec<_> =
+        examined.into_iter().map(|Keyed { cluster, item: (item, _) }| Keyed { cluster, item }).collect();
+    if !clusters.entries.is_empty() {
+        sections.push(Keyed { cluster: None, item: Report::default() });
+    }
+    if let Some(last) = sections.last_mut() {
+        queues::check(&mut last.item, &clusters.connector, &neighbours).await;
+    }
+
+    let heading = |section: &Keyed<Report>| match &section.cluster {
+        Some(key) => format!("{}\n", style(format!("Cluster {key}")).bold()),
+        None if clusters.entries.is_empty() => String::new(),
+        None => format!("{}\n", style("All clusters").bold()),
+    };
+    let text: Vec<_> = sections.iter().map(|section| heading(section) + &section.as_text()).collect();
+    let checks = Keyed::flatten(sections.into_iter().map(|Keyed { cluster, item }| Keyed { cluster, item: item.0 }));
+    args.output.show(&checks, || text.join("\n"))?;
+    let failed = checks.iter().filter(|check| check.result == Verdict::Fail).count();
+    ensure!(failed == 0, "{} failed", count(failed, "check"));
+    unread.as_result()
+}
+
+/// All but the queues, which clusters share.
+async fn examine(connector: &Connector) -> anyhow::Result<(Report, Neighbour)> {
+    let cluster = connector.settings.cluster()?.clone();
     let mut report = Report::default();
-    let kube = match connector.kube().await {
-        Ok(kube) => cluster::check(&mut report, &kube, &connector.settings).await.then(|| Arc::new(kube)),
+    let reached = match connector.kube().await {
+        Ok(kube) => cluster::check(&mut report, &kube, &connector.settings).await.zip(Some(Arc::new(kube))),
         Err(error) => {
-            report.fail("API server", error, "Set KUBECONFIG, or pass --kubeconfig and --context");
+            let fix = if connector.settings.access.eks {
+                "Check the name, the region and the role, which must be allowed eks:DescribeCluster"
+            } else {
+                "Set KUBECONFIG, or pass --kubeconfig and --context"
+            };
+            report.fail("API server", error, fix);
             None
         }
     };
-    aws::check(&mut report, connector, kube.clone()).await?;
-    if let Some(kube) = &kube {
-        cluster::fleet(&mut report, kube, connector, &connector.queue_names()?).await;
+    let (access, kube) = reached.unzip();
+    let is_read_only = access == Some(Access::ReadOnly);
+    aws::check(&mut report, connector, kube.clone(), is_read_only).await?;
+    if is_read_only {
+        rbac::sum_up_read_only(&mut report, &connector.settings);
     }
-    let karpenters_queue = match &kube {
-        Some(kube) => cluster::interruption_queue(kube).await,
-        None => None,
-    };
-    queues::check(&mut report, connector, karpenters_queue.as_deref()).await?;
-
-    args.output.show(&report, || report.as_text())?;
-    let failed = report.0.iter().filter(|check| check.result == Verdict::Fail).count();
-    ensure!(failed == 0, "{} failed", count(failed, "check"));
-    Ok(())
+    let Some(kube) = kube else { return Ok((report, Neighbour { cluster, queue: None })) };
+    cluster::fleet(&mut report, &kube, connector, &connector.queue_names()?).await;
+    let queue = kube.karpenter_variable("INTERRUPTION_QUEUE").await;
+    Ok((report, Neighbour { cluster, queue: queue.and_then(|queue| Some(queue.rsplit('/').next()?.into())) }))
 }

@@ -4,7 +4,7 @@ use super::Report;
 use crate::{
     cli::output::span,
     fleet::Connector,
-    model::{Code, secs},
+    model::{ClusterName, Code, secs},
     queue::{Address, Sqs, SqsAddress},
     settings::QueueRole,
 };
@@ -14,7 +14,22 @@ const LEAST_RETENTION: u64 = 24 * 3600;
 /// Each restart of a replica can spend one receive of a healthy message.
 const LEAST_RECEIVES: u64 = 5;
 
-pub async fn check(report: &mut Report, connector: &Connector, karpenters: Option<&str>) -> anyhow::Result<()> {
+/// The Karpenter of one cluster.
+#[derive(Clone)]
+pub struct Neighbour {
+    pub cluster: ClusterName,
+    /// The queue that it reads, if that could be found.
+    pub queue: Option<String>,
+}
+
+impl Neighbour {
+    fn may_read(&self, name: &str) -> bool {
+        let is_usual = || name.strip_prefix("Karpenter-").unwrap_or(name) == self.cluster.as_str();
+        self.queue.as_ref().map_or_else(is_usual, |queue| queue == name)
+    }
+}
+
+pub async fn check(report: &mut Report, connector: &Connector, neighbours: &[Neighbour]) {
     let settings = &connector.settings;
     if settings.queues.queue.is_none() {
         report.ok("queue", "in memory, which serves one replica");
@@ -27,10 +42,9 @@ pub async fn check(report: &mut Report, connector: &Connector, karpenters: Optio
         let Some(queue) = sqs(report, connector, role, &address).await else { continue };
         if takes_events(role) {
             redrive(report, connector, role, &queue).await;
-            sharing(report, role, &address.name, settings.cluster()?.as_str(), karpenters);
+            sharing(report, role, &address.name, neighbours);
         }
     }
-    Ok(())
 }
 
 fn takes_events(role: QueueRole) -> bool {
@@ -63,7 +77,7 @@ async fn sqs(report: &mut Report, connector: &Connector, role: QueueRole, addres
             "Check the AWS credentials, and the route to SQS"
         }
     };
-    let queue = Sqs::open(&connector.aws, address, &connector.telemetry.metrics)
+    let queue = Sqs::open(&connector.own_aws, address, &connector.telemetry.metrics)
         .await
         .map_err(|fault| report.fail(&role.to_string(), format!("{}: {fault}", address.name), fix(fault.code)))
         .ok()?;
@@ -124,15 +138,16 @@ async fn redrive(report: &mut Report, connector: &Connector, role: QueueRole, qu
 }
 
 /// Each message goes to one reader, and Karpenter discards those it does not know.
-fn sharing(report: &mut Report, role: QueueRole, name: &str, cluster: &str, karpenters: Option<&str>) {
+fn sharing(report: &mut Report, role: QueueRole, name: &str, neighbours: &[Neighbour]) {
     const FIX: &str = "Give nodeclaim-reaper a queue of its own, as the stack in config/aws does";
     let check = format!("{role} is not Karpenter's");
-    match karpenters {
+    let rival = neighbours.iter().find(|neighbour| neighbour.may_read(name));
+    match rival.or(neighbours.first()).and_then(|neighbour| neighbour.queue.as_deref()) {
         Some(theirs) if theirs == name => {
             report.fail(&check, format!("Karpenter reads {name} too, so each would lose events to the other"), FIX)
         }
         Some(theirs) => report.ok(&check, format!("Karpenter reads {theirs}")),
-        None if name == cluster || name == format!("Karpenter-{cluster}") => {
+        None if rival.is_some() => {
             report.fail(
                 &check,
                 format!("{name} is what Karpenter's own queue is usually called, and sharing it loses events"),

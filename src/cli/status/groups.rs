@@ -2,7 +2,10 @@
 
 use super::story::Story;
 use crate::{
-    cli::output::{NONE, fitted, span},
+    cli::{
+        clusters::Keyed,
+        output::{NONE, fitted, span},
+    },
     model::{Finding, Reason, secs},
 };
 use serde::Serialize;
@@ -41,19 +44,19 @@ fn key(blocker: &Finding, by: By) -> Option<String> {
 }
 
 /// The largest first. A claim counts in each group that holds it.
-pub fn of(stories: &[Story], by: By) -> Vec<Group> {
+pub fn of(stories: &[Keyed<Story>], by: By) -> Vec<Group> {
     let mut groups = BTreeMap::new();
     for story in stories {
         for blocker in &story.blockers {
             let group =
                 groups.entry(key(blocker, by)).or_insert_with_key(|key| Group { key: key.clone(), ..Group::default() });
-            group.claims.extend(story.name.clone());
+            group.claims.extend(story.name.as_deref().map(|name| story.qualified(name)));
             group.pods.extend(
                 blocker
                     .namespace
                     .as_ref()
                     .zip(blocker.pod.as_ref())
-                    .map(|(namespace, pod)| format!("{namespace}/{pod}")),
+                    .map(|(namespace, pod)| story.qualified(&format!("{namespace}/{pod}"))),
             );
             group.oldest_age_seconds = group.oldest_age_seconds.max(story.age_seconds.unwrap_or(0));
             group.reasons.insert(blocker.reason);

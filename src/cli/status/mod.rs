@@ -8,6 +8,7 @@ mod text;
 pub use story::stories;
 
 use super::{
+    clusters::{AllClusters, Clusters, Keyed},
     output::{self, print, say},
     selection::{Name, Selection},
     session::{Purpose, Session},
@@ -15,13 +16,18 @@ use super::{
 use crate::{fleet::Connector, settings::Usage};
 use anyhow::bail;
 use groups::By;
+use jiff::Timestamp;
 use story::Story;
 
 pub const EXAMPLES: &str = "Examples:
-  nodeclaim-reaper status --cluster-name prod
+  # The cluster of the kubeconfig's context
+  nodeclaim-reaper status
 
   # Whose pods hold the most claims
   nodeclaim-reaper status --cluster-name prod --by owner --owner-label team
+
+  # And in all clusters together
+  nodeclaim-reaper status --config clusters.toml --all-clusters --by owner --owner-label team
 
   # All that holds this one, and what would free it
   nodeclaim-reaper status ip-10-0-1-23.ec2.internal --cluster-name prod
@@ -31,7 +37,7 @@ pub const EXAMPLES: &str = "Examples:
 #[derive(clap::Args)]
 pub struct Args {
     /// A NodeClaim, a Node or an instance id
-    #[arg(conflicts_with_all = ["by", "Selection"])]
+    #[arg(conflicts_with_all = ["by", "Selection", "all_clusters"])]
     name: Option<String>,
     /// Count the blockers by this, in place of listing claims
     #[arg(long, ignore_case = true)]
@@ -39,6 +45,8 @@ pub struct Args {
     /// How to print the result
     #[arg(short, long, value_name = "FORMAT", default_value = "table", ignore_case = true)]
     output: Format,
+    #[command(flatten)]
+    pub all: AllClusters,
     #[command(flatten)]
     selection: Selection,
 }
@@ -50,14 +58,14 @@ enum Format {
     Json,
 }
 
-pub async fn run(connector: &Connector, args: Args) -> anyhow::Result<()> {
-    if args.by == Some(By::Owner) && connector.settings.owners.owner_label.is_none() {
+pub async fn run(clusters: &Clusters, args: Args) -> anyhow::Result<()> {
+    let has_owners = |connector: &Connector| connector.settings.owners.owner_label.is_some();
+    if args.by == Some(By::Owner) && !clusters.entries.iter().chain([&clusters.connector]).any(has_owners) {
         bail!(Usage("--by owner needs --owner-label, the label that names a pod's owner".into()));
     }
-    let session = Session::open(connector, Purpose::Read).await?;
     let error = match &args.name {
-        Some(name) => one(&session, name, args.output).await?,
-        None => all(&session, &args).await?,
+        Some(name) => one(&Session::open(&clusters.connector, Purpose::Read).await?, name, args.output).await?,
+        None => all(clusters, &args).await?,
     };
     match error {
         Some(error) => bail!("this is incomplete: {error}"),
@@ -88,16 +96,22 @@ async fn one(session: &Session, name: &str, format: Format) -> anyhow::Result<Op
     Ok(story.error)
 }
 
-async fn all(session: &Session, args: &Args) -> anyhow::Result<Option<String>> {
-    let (cluster, now) = (&session.cluster, session.cluster.clock.now());
-    let mut claims = cluster.cache.terminating();
-    if claims.is_empty() {
-        check_identity(session).await?;
+async fn terminating(connector: &Connector, selection: &Selection) -> anyhow::Result<Vec<Story>> {
+    let session = Session::open(connector, Purpose::Read).await?;
+    let mut claims = session.cluster.cache.terminating();
+    // An entry's claims may be another's, which would then be shown twice.
+    if claims.is_empty() || connector.settings.entry.is_some() {
+        check_identity(&session).await?;
     }
-    args.selection.narrow(session.kube()?, &mut claims).await?;
+    selection.narrow(session.kube()?, &mut claims).await?;
     claims.sort_by_key(|claim| claim.meta.deleted);
-    let mut stories = stories(cluster, &claims).await;
-    let error = stories.iter().find_map(|story| story.error.clone());
+    Ok(stories(&session.cluster, &claims).await)
+}
+
+async fn all(clusters: &Clusters, args: &Args) -> anyhow::Result<Option<String>> {
+    let (found, unread) = clusters.read(async |connector| terminating(connector, &args.selection).await).await?;
+    let (mut stories, now) = (Keyed::flatten(found), Timestamp::now());
+    let error = stories.iter().find_map(|story| Some(story.lead() + story.error.as_ref()?));
     stories.retain(|story| args.selection.matches_any(&story.blockers));
 
     match (args.by, args.output) {
@@ -109,11 +123,11 @@ async fn all(session: &Session, args: &Args) -> anyhow::Result<Option<String>> {
         (None, Format::Wide) if !stories.is_empty() => print(&text::wide_table(&stories, now))?,
         (None, format) => show(format, &stories, String::new)?,
     }
-    if args.output != Format::Json {
+    if args.output != Format::Json && (unread.is_none() || !stories.is_empty()) {
         let none = if args.selection.is_empty() { "No claim is terminating." } else { "No terminating claim matches." };
         say(if stories.is_empty() { none.into() } else { text::summary(&stories) });
     }
-    Ok(error)
+    unread.as_result().map(|()| error)
 }
 
 /// With no claim to show it, a wrong name would look like a quiet cluster.

@@ -4,8 +4,8 @@ use crate::{
     cli::session::Subject,
     fleet::Cluster,
     model::{
-        Annotation, Block, Claim, ClusterName, Description, Finding, ForceWarning, Hint, InstanceId, Reason, Task,
-        TimeExt, printable,
+        Annotation, Block, Claim, Description, Finding, ForceWarning, Hint, InstanceId, Reason, Task, TimeExt,
+        printable,
     },
     policy::{Facts, Need, Step, left_by_finalizers},
 };
@@ -114,7 +114,7 @@ impl Story {
             let note =
                 "it has this cluster's tags and no claim, so it is an orphan unless it has only just been launched";
             self.note = Some(note.into());
-            self.command = Some(format!("nodeclaim-reaper terminate {} --cluster-name {name}", orphan.id));
+            self.command = Some(format!("nodeclaim-reaper terminate {} {}", orphan.id, cluster.policy.flags()));
         } else {
             self.note = Some("it has no claim in this cluster".into());
         }
@@ -133,21 +133,21 @@ impl Story {
         } else if !claim.is_terminating() {
             self.note = Some("it is not being deleted".into());
         } else {
-            self.command = next_command(claim, self.blockers.first(), &cluster.policy.cluster);
+            self.command = next_command(claim, self.blockers.first(), &cluster.policy.flags());
         }
     }
 }
 
 /// What the cluster's operator can run. `terminate` is offered only where it would get further than the fleet.
-fn next_command(claim: &Claim, blocker: Option<&Finding>, cluster: &ClusterName) -> Option<String> {
-    let terminate = format!("nodeclaim-reaper terminate {} --cluster-name {cluster}", claim.meta.name);
+fn next_command(claim: &Claim, blocker: Option<&Finding>, flags: &str) -> Option<String> {
+    let terminate = format!("nodeclaim-reaper terminate {} {flags}", claim.meta.name);
     let Some(blocker) = blocker else { return claim.meta.has_finalizer().then_some(terminate) };
     match blocker.reason {
         Reason::PodDisruptionBudget | Reason::DoNotDisrupt | Reason::EvictionRefused | Reason::VolumeAttachment => {
             Some(format!("{terminate} --deadline 1m"))
         }
         Reason::Unauthorized | Reason::NotOwned | Reason::WrongRegion => {
-            Some(format!("nodeclaim-reaper doctor --cluster-name {cluster}"))
+            Some(format!("nodeclaim-reaper doctor {flags}"))
         }
         Reason::TerminationProtection | Reason::Finalizer => blocker.remedy.clone(),
         Reason::InstanceNotVisible | Reason::TerminateIneffective | Reason::Stalled | Reason::ZonalShift => {

@@ -2,26 +2,28 @@
 
 use super::story::{Moment, Story};
 use crate::{
+    cli::clusters::Keyed,
     cli::output::{self, aligned, cell, count, fitted, relative, span, wrapped},
+    cli::plugin::as_typed,
     model::{Finding, Reason, TimeExt, secs},
 };
 use console::style;
 use jiff::Timestamp;
 use std::{cmp::Reverse, collections::BTreeMap};
 
-pub fn table(stories: &[Story], now: Timestamp) -> String {
-    let row = |story: &Story| {
+pub fn table(stories: &[Keyed<Story>], now: Timestamp) -> String {
+    let row = |story: &Keyed<Story>| {
         let status = story.blocker.as_ref().map_or(cell(story.step), |_| blocker(story));
-        [cell(story.name.as_ref()), status, age(story), deadline(story, now), held_by(story)]
+        [name(story), status, age(story), deadline(story, now), held_by(story)]
     };
     fitted(["NAME", "STATUS", "AGE", "DEADLINE", "HELD BY"], stories.iter().map(row))
 }
 
-pub fn wide_table(stories: &[Story], now: Timestamp) -> String {
-    let row = |story: &Story| {
+pub fn wide_table(stories: &[Keyed<Story>], now: Timestamp) -> String {
+    let row = |story: &Keyed<Story>| {
         let owners = distinct(story.blockers.iter().filter_map(|blocker| blocker.owner.clone()));
         [
-            cell(story.name.as_ref()),
+            name(story),
             cell(story.step),
             age(story),
             cell(story.instance_id.as_ref()),
@@ -37,6 +39,10 @@ pub fn wide_table(stories: &[Story], now: Timestamp) -> String {
     let header =
         ["NAME", "STEP", "AGE", "INSTANCE", "STATE", "BLOCKER", "DEADLINE", "NODEPOOL", "NODE", "OWNERS", "HELD BY"];
     output::table(header, stories.iter().map(row))
+}
+
+fn name(story: &Keyed<Story>) -> String {
+    story.qualified(&cell(story.name.as_ref()))
 }
 
 fn blocker(story: &Story) -> String {
@@ -71,7 +77,7 @@ fn distinct(names: impl Iterator<Item = String>) -> String {
     cell(Some(seen.join(",")))
 }
 
-pub fn summary(stories: &[Story]) -> String {
+pub fn summary(stories: &[Keyed<Story>]) -> String {
     let mut reasons = BTreeMap::new();
     for story in stories {
         for reason in Reason::distinct(story.blockers.iter().map(|blocker| blocker.reason)) {
@@ -123,9 +129,14 @@ pub fn story(story: &Story, now: Timestamp) -> String {
     if let Some(command) = story.command.as_ref().filter(|command| !is_a_remedy(command)) {
         let has_pods = story.blockers.iter().any(|blocker| blocker.pod.is_some());
         let lead = if has_pods { "To override all of this, after a list of the pods at stake" } else { "Next, run" };
-        text += &format!("\n{lead}:\n  {}\n", style(command).bold());
+        text += &format!("\n{lead}:\n  {}\n", to_paste(command));
     }
     text
+}
+
+/// Named as typed first, since the name is not found again behind a colour code.
+fn to_paste(command: &str) -> String {
+    style(as_typed(command)).bold().to_string()
 }
 
 fn timeline_line(Moment { time, what }: &Moment, now: Timestamp) -> String {
@@ -137,7 +148,7 @@ fn blocker_lines(blocker: &Finding) -> String {
     let mut text =
         format!("\nBlocked by {}:\n{}", style(blocker.reason).red().bold(), wrapped(&(blocker.sentence() + "."), "  "));
     if let Some(remedy) = &blocker.remedy {
-        text += &format!("  To lift it:\n    {}\n", style(remedy).bold());
+        text += &format!("  To lift it:\n    {}\n", to_paste(remedy));
     }
     text
 }

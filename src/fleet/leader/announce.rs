@@ -38,7 +38,7 @@ pub async fn takeovers(cluster: &Cluster) {
 }
 
 fn id_prefix(cluster: &Cluster, r#type: PostType) -> String {
-    format!("{}/{type}/", cluster.policy.cluster)
+    format!("{}/{type}/", cluster.policy.key())
 }
 
 fn new_post(cluster: &Cluster, r#type: PostType, name: &str) -> Post {

@@ -4,10 +4,12 @@ mod announce;
 mod bridge;
 mod election;
 mod publisher;
+mod spread;
 mod sweep;
 
 pub use election::Election;
 pub use publisher::Publisher;
+pub use spread::Spread;
 
 use crate::{
     cluster::lease::Trouble,
@@ -30,6 +32,9 @@ const ZONAL_SHIFTS_EVERY: Duration = mins(5);
 /// A routine new list is over sooner.
 const OUT_OF_DATE_FOR: Duration = secs(3);
 
+/// Queues, with the label under which the depth of each is exported.
+pub type Gauged = Vec<(&'static str, Arc<dyn Queue>)>;
+
 pub struct Leader {
     bridge: Bridge,
     duties: Duties,
@@ -39,17 +44,11 @@ struct Duties {
     publisher: Publisher,
     sweep_interval: Duration,
     sweep_failures: Failures,
-    /// With the label under which the depth of each is exported.
-    gauged: Vec<(&'static str, Arc<dyn Queue>)>,
+    gauged: Gauged,
 }
 
 impl Leader {
-    pub fn new(
-        publisher: Publisher,
-        resync_interval: Duration,
-        sweep_interval: Duration,
-        gauged: Vec<(&'static str, Arc<dyn Queue>)>,
-    ) -> Self {
+    pub fn new(publisher: Publisher, resync_interval: Duration, sweep_interval: Duration, gauged: Gauged) -> Self {
         let bridge = Bridge::new(publisher.clone(), resync_interval);
         Self { bridge, duties: Duties { publisher, sweep_interval, sweep_failures: Failures::default(), gauged } }
     }
@@ -157,20 +156,9 @@ impl Duties {
         tokio::select! {
             biased;
             () = sweep_regularly(&self.publisher, self.sweep_interval, &self.sweep_failures) => {}
-            () = self.export_depths(), if !self.gauged.is_empty() => {}
+            () = export_depths(&self.gauged, self.metrics()), if !self.gauged.is_empty() => {}
             () = announce::takeovers(cluster), if assists && cluster.webhook.is_some() => {}
             () = self.follow_zonal_shifts(), if assists => {}
-        }
-    }
-
-    async fn export_depths(&self) {
-        loop {
-            for (label, queue) in &self.gauged {
-                if let Ok(depth) = queue.depth().await {
-                    self.metrics().depth.with_label_values(&[label]).set(depth as i64);
-                }
-            }
-            sleep(DEPTH_EVERY).await;
         }
     }
 
@@ -182,5 +170,17 @@ impl Duties {
             }
             sleep(ZONAL_SHIFTS_EVERY).await;
         }
+    }
+}
+
+/// Never returns.
+pub async fn export_depths(gauged: &Gauged, metrics: &Metrics) {
+    loop {
+        for (label, queue) in gauged {
+            if let Ok(depth) = queue.depth().await {
+                metrics.depth.with_label_values(&[label]).set(depth as i64);
+            }
+        }
+        sleep(DEPTH_EVERY).await;
     }
 }

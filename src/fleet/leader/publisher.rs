@@ -56,7 +56,7 @@ impl Publisher {
 
     /// Waits out an outage of the queue, but not beyond the task's expiry.
     async fn send(&self, task: Task) -> bool {
-        let message = message::encode(&task, &self.cluster.policy.cluster).into();
+        let message = message::encode(&task, self.cluster.policy.key()).into();
         let patience = task.expires.after(self.cluster.clock.now()).max(SLOW_SEND);
         let note_failure = || *self.failed_at.lock() = Some(Instant::now());
         let while_slow = async {

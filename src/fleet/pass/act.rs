@@ -11,7 +11,7 @@ use crate::{
     model::{
         Claim, Class, Code, Eviction, Fault, Hint, InstanceId, InstanceState, Node, Pod, Record, TimeExt, Uid, secs,
     },
-    policy::{Action, Attempt, Facts, KubeEvent, Mode},
+    policy::{Action, Allowance, Attempt, Facts, KubeEvent, Mode},
 };
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -75,7 +75,17 @@ impl Cluster {
                 Ok(effect)
             }
             Action::Cordon(name, annotations) => {
-                change_node(facts, name, now, async |node| writer.cordon(&node, annotations).await).await
+                let adds_taint = facts.nodes().any(|node| node.meta.name == *name && !node.is_tainted());
+                let effect =
+                    change_node(facts, name, now, async |node| writer.cordon(&node, annotations).await).await?;
+                if adds_taint {
+                    facts.answers.tainted_at = Some(self.clock.now());
+                }
+                Ok(effect)
+            }
+            Action::MarkOutOfService(name) => mark_out_of_service(&writer, name, facts).await,
+            Action::RemoveDeadPods(pods) => {
+                Ok(note_evictions(facts, writer.delete_pods(pods, Duration::ZERO, EVICT_WITHIN).await))
             }
             Action::DeleteNode(name) => {
                 change_node(facts, name, now, async |node| writer.delete_node(&node).await).await
@@ -104,8 +114,9 @@ impl Cluster {
                 facts.answers.posted = Some(result.is_ok());
                 Ok(effect_of(&result, "cannot queue a post for the webhook yet"))
             }
-            Action::Notify(event) => Ok(notify(&writer, event, facts).await),
-            Action::Terminate(attempt) => self.terminate(*attempt, facts, send_by).await,
+            Action::NoteProgress(_) if !self.progress_events.try_take() => Ok(Effect::None),
+            Action::Notify(event) | Action::NoteProgress(event) => Ok(notify(&writer, event, facts).await),
+            Action::Terminate(attempt, allowance) => self.terminate(*attempt, *allowance, facts, send_by).await,
             Action::Record(record) => {
                 let json = self.send_record(record, facts).await?;
                 info!(record = json, "termination finished");
@@ -120,13 +131,19 @@ impl Cluster {
         }
     }
 
-    async fn terminate(&self, attempt: Attempt, facts: &mut Facts, send_by: Option<Instant>) -> Result<Effect, Fault> {
+    async fn terminate(
+        &self,
+        attempt: Attempt,
+        allowance: Allowance,
+        facts: &mut Facts,
+        send_by: Option<Instant>,
+    ) -> Result<Effect, Fault> {
         let (Some(instance), Some(send_by)) = (facts.instance(), send_by) else { return Err(Fault::stale()) };
         let departure = Departure {
-            nodepool: instance.nodepool.clone(),
+            nodepool: instance.nodepool.as_ref().map(|nodepool| format!("{}/{nodepool}", self.policy.key())),
             began: facts.claim().and_then(|claim| claim.meta.deleted).unwrap_or(facts.task.since),
         };
-        let target = Target { id: instance.id.clone(), attempt, departure };
+        let target = Target { id: instance.id.clone(), attempt, allowance, departure };
         let result = self.ec2.terminate(&target, &mut Reasons { cluster: self, facts, id: &target.id, send_by }).await;
         let effect = match &result {
             Ok(()) => {
@@ -212,6 +229,17 @@ async fn change_node(
     Ok(Effect::Real)
 }
 
+/// It only saves time, so its failure must not keep the claim.
+async fn mark_out_of_service(writer: &Writer<'_>, name: &str, facts: &mut Facts) -> Result<Effect, Fault> {
+    match change_node(facts, name, writer.now, async |node| writer.mark_out_of_service(&node).await).await {
+        Err(fault) if fault.code != Code::Conflict => {
+            facts.answers.out_of_service_refused = true;
+            Ok(effect_of(&Err(fault), "cannot mark the Node out of service, so its volumes detach only later"))
+        }
+        result => result,
+    }
+}
+
 async fn delete_pods(writer: &Writer<'_>, pods: &[Pod], grace: Duration, facts: &mut Facts) -> Effect {
     // Going on past a pod needs its refusal, so an operator's deadline asks about every one.
     let must_ask_all = facts.overrides_admission();
@@ -261,7 +289,7 @@ impl Guard for Reasons<'_> {
     async fn recheck(&mut self) -> bool {
         self.facts.forget_old_evidence(self.cluster.clock.now());
         let Ok(decision) = self.cluster.decide(self.facts).await else { return false };
-        if !matches!(decision.actions(), [Action::Terminate(_)]) || self.facts.instance_id() != Some(self.id) {
+        if !matches!(decision.actions(), [Action::Terminate(..)]) || self.facts.instance_id() != Some(self.id) {
             return false;
         }
         let Some(send_by) = self.cluster.send_by(decision.actions(), self.facts) else { return false };

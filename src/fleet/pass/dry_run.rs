@@ -27,6 +27,11 @@ pub fn pretend(action: &Action, facts: &mut Facts, now: Timestamp) {
                 node.meta.deleted = Some(now);
             }
         }
+        Action::MarkOutOfService(name) => {
+            if let Some(node) = node_named(name, facts) {
+                node.taints.push(Taint::out_of_service(now));
+            }
+        }
         Action::ReleaseNode(name) => {
             if let Some(node) = node_named(name, facts) {
                 node.meta.finalizers.retain(|finalizer| finalizer != FINALIZER);
@@ -44,11 +49,16 @@ pub fn pretend(action: &Action, facts: &mut Facts, now: Timestamp) {
             facts.answers.warned = Some((events.iter().map(|(pod, _)| pod.uid.clone()).collect(), true));
         }
         Action::Post(_) => facts.answers.posted = Some(true),
-        Action::Evict(pods) | Action::TryEvict(pods) | Action::DeletePods(pods, _) => {
+        Action::Evict(pods) | Action::TryEvict(pods) | Action::DeletePods(pods, _) | Action::RemoveDeadPods(pods) => {
             facts.answers.evictions.extend(pods.iter().map(|pod| (pod.uid.clone(), Eviction::Pretended)));
         }
-        Action::Terminate(_) => facts.answers.terminate = Some(Ok(())),
-        Action::DeleteClaim | Action::Record(_) | Action::RecordAgain(_) | Action::Notify(_) | Action::TakeOver => {}
+        Action::Terminate(..) => facts.answers.terminate = Some(Ok(())),
+        Action::DeleteClaim
+        | Action::Record(_)
+        | Action::RecordAgain(_)
+        | Action::Notify(_)
+        | Action::NoteProgress(_)
+        | Action::TakeOver => {}
     }
 }
 

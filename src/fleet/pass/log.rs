@@ -27,14 +27,16 @@ pub fn log(action: &Action, effect: Effect) {
         | Action::Post(_) => {
             debug!(action = name, dry_run, "acted")
         }
-        Action::Evict(pods) | Action::DeletePods(pods, _) => {
+        Action::Evict(pods) | Action::DeletePods(pods, _) | Action::RemoveDeadPods(pods) => {
             announce(Some(pods.iter().map(Pod::to_string).collect::<Vec<_>>().join(" ")))
         }
-        Action::Notify(KubeEvent { reason, message, .. }) if dry_run => announce(Some(format!("{reason}: {message}"))),
-        Action::Notify(KubeEvent { reason, message, warning: true, .. }) => warn!(reason, detail = message, "warning"),
-        Action::Notify(KubeEvent { reason, message, warning: false, .. }) => {
-            debug!(action = name, detail = format!("{reason}: {message}"), "acted")
-        }
+        Action::Notify(event) | Action::NoteProgress(event) => match event {
+            KubeEvent { reason, message, .. } if dry_run => announce(Some(format!("{reason}: {message}"))),
+            KubeEvent { reason, message, warning: true, .. } => warn!(reason, detail = message, "warning"),
+            KubeEvent { reason, message, .. } => {
+                debug!(action = name, detail = format!("{reason}: {message}"), "acted")
+            }
+        },
         Action::NotifyTenants(events) | Action::WarnTenants(events) => {
             let name = |about: &ObjectRef| {
                 format!("{}/{}", about.namespace.as_deref().unwrap_or_default(), printable(&about.name))
@@ -46,8 +48,9 @@ pub fn log(action: &Action, effect: Effect) {
         | Action::Force(_)
         | Action::DeleteClaim
         | Action::Cordon(..)
+        | Action::MarkOutOfService(_)
         | Action::DeleteNode(_)
-        | Action::Terminate(_)
+        | Action::Terminate(..)
         | Action::ReleaseNode(_)
         | Action::ReleaseClaim => announce(None),
     }

@@ -5,10 +5,10 @@ mod dry_run;
 mod log;
 mod read;
 
-use super::Cluster;
+use super::{Cluster, WakeUp};
 use crate::{
-    model::{Claim, Class, Code, Fault, Task},
-    policy::{self, Decision, Facts, Need, Outcome, Preview, Status, Step},
+    model::{Claim, Class, Code, Fault, Task, TimeExt},
+    policy::{self, Awaited, Decision, Facts, Need, Outcome, Preview, Status, Step},
 };
 use jiff::Timestamp;
 use std::time::Duration;
@@ -23,14 +23,38 @@ pub struct Pass {
     pub facts: Facts,
     pub step: Step,
     pub outcome: Outcome,
+    /// What would end its pause, and when that ends anyway.
+    awaited: Option<(Awaited, Option<Timestamp>)>,
 }
 
 impl Pass {
+    fn failed(facts: Facts, step: Step, fault: &Fault) -> Self {
+        Self { facts, step, outcome: Outcome::failed(fault), awaited: None }
+    }
+
+    pub fn can_be_woken(&self) -> bool {
+        self.awaited.is_some()
+    }
+
+    /// What follows if this process carries the chain on by itself, unless the chain ends here.
+    pub fn wake_up(&self, now: Timestamp) -> Option<WakeUp> {
+        let delay = self.outcome.delay()?;
+        let poll = policy::redelivery(delay, fastrand::f64());
+        let task = policy::successor(&self.facts, self.step, &self.outcome, Duration::ZERO, now)?;
+        let (awaited, ends) = self.awaited.clone().unzip();
+        // A block may lift in a way that no watch shows, so it is looked at by the clock too.
+        let at = if matches!(self.outcome, Outcome::Retry { .. }) { ends } else { None };
+        Some(WakeUp { task, awaited, at: at.unwrap_or(Some(now.plus(poll))), poll, lasted: delay.lasted })
+    }
+
     /// The next message of the chain and its delay, unless the chain ends here.
     pub fn successor(&self, now: Timestamp) -> Option<(Task, Duration)> {
         let delay = policy::redelivery(self.outcome.delay()?, fastrand::f64());
-        let task = policy::successor(&self.facts, self.step, &self.outcome, delay, now)?;
-        Some((task, delay))
+        self.successor_after(delay, now)
+    }
+
+    pub(super) fn successor_after(&self, delay: Duration, now: Timestamp) -> Option<(Task, Duration)> {
+        Some((policy::successor(&self.facts, self.step, &self.outcome, delay, now)?, delay))
     }
 }
 
@@ -48,7 +72,7 @@ impl Cluster {
             rounds += 1;
             let decision = match self.decide(&mut facts).await {
                 Ok(decision) => decision,
-                Err(fault) => return Pass { facts, step: Step::Inspect, outcome: Outcome::failed(&fault) },
+                Err(fault) => return Pass::failed(facts, Step::Inspect, &fault),
             };
             step = decision.step();
             let stopped_by = match self.act(decision.actions(), &mut facts).await {
@@ -71,11 +95,12 @@ impl Cluster {
             if stopped_by.is_some() && facts.answers.failure.is_none() {
                 facts.answers.failure = stopped_by;
             } else if let Some(outcome) = decision.outcome(&facts, stopped_by.as_ref()) {
-                return Pass { facts, step, outcome };
+                let is_as_planned = stopped_by.is_none() && outcome.delay().is_some() && !facts.answers.dry_run;
+                return Pass { facts, step, outcome, awaited: decision.awaited().filter(|_| is_as_planned) };
             }
         }
         let fault = Fault::unavailable("the objects kept changing during the pass");
-        Pass { facts, step, outcome: Outcome::failed(&fault) }
+        Pass::failed(facts, step, &fault)
     }
 
     /// Where a terminating claim stands. It only reads.

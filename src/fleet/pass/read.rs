@@ -27,6 +27,7 @@ impl Cluster {
         };
         let mut facts = Facts::new(task, self.karpenter.state());
         self.set_claim(&mut facts, claim);
+        facts.observed.is_crowded = self.crowd.is_there(&self.cache);
         facts
     }
 
@@ -53,7 +54,7 @@ impl Cluster {
                 facts.observed.claims = Some(self.cache.claims.all().into());
             }
             Need::Pods => self.read_pods(facts).await?,
-            Need::Budgets => self.read_budgets(facts).await?,
+            Need::Budgets | Need::WatchedBudgets => self.read_budgets(need, facts).await?,
             Need::KeptVolumes => self.read_kept_volumes(facts).await?,
             Need::Identity => facts.observed.identity = Some(self.identity().await?),
             Need::Protection => {
@@ -63,6 +64,7 @@ impl Cluster {
                 }
                 facts.observed.protection = Some(protection);
             }
+            Need::Heartbeat => self.read_heartbeat(facts).await?,
             Need::Owners => self.read_owners(facts).await,
             Need::ZonalShifts => facts.observed.zonal_shifts = Some(self.zonal_shifts().await?),
         }
@@ -186,11 +188,16 @@ impl Cluster {
     }
 
     async fn read_pods(&self, facts: &mut Facts) -> Result<(), Fault> {
+        let _turn =
+            if facts.observed.is_crowded && can_wait(facts) { self.crowd.reads.acquire().await.ok() } else { None };
         let asked_at = self.clock.now();
-        let mut pods = vec![];
+        let (mut pods, mut versions) = (vec![], vec![]);
         for node in facts.nodes() {
-            pods.extend(self.api.pods(&node.meta.name).await?);
+            let list = self.api.pods(&node.meta.name).await?;
+            pods.extend(list.pods);
+            versions.push(list.version);
         }
+        facts.observed.pods_version = versions.pop().filter(|_| versions.is_empty());
         facts.observed.pods = Some(pods);
         facts.observed.read_at.pods = Some(asked_at);
         // Only a read after the list shows that these pods were this Node's and not a namesake's.
@@ -198,14 +205,27 @@ impl Cluster {
         Ok(())
     }
 
-    async fn read_budgets(&self, facts: &mut Facts) -> Result<(), Fault> {
+    async fn read_budgets(&self, need: Need, facts: &mut Facts) -> Result<(), Fault> {
         let pods = facts.observed.pods.as_deref().unwrap_or_default();
         let namespaces: BTreeSet<_> = pods.iter().map(|pod| &pod.namespace).collect();
         let mut budgets = vec![];
         for namespace in namespaces {
-            budgets.extend(self.api.budgets(namespace).await?);
+            let watched = (need == Need::WatchedBudgets).then(|| self.cache.budgets.of_namespace(namespace));
+            budgets.extend(match watched.flatten() {
+                Some(watched) => watched,
+                None => self.api.budgets(namespace).await?,
+            });
         }
         facts.observed.budgets = Some(budgets);
+        Ok(())
+    }
+
+    async fn read_heartbeat(&self, facts: &mut Facts) -> Result<(), Fault> {
+        let mut latest = None;
+        for node in facts.nodes() {
+            latest = latest.max(self.api.freshest_lease(&node.meta.name).await?.map(|renewal| renewal.at));
+        }
+        facts.observed.heartbeat = Some(latest);
         Ok(())
     }
 
@@ -238,8 +258,8 @@ impl Cluster {
 
     async fn read_instance(&self, facts: &mut Facts) -> Result<(), Fault> {
         // A second look within a pass is for a call that is waiting to go out.
-        let can_wait = facts.was_in_trouble() && !facts.observed.described_before && !facts.task.hint.is_event();
-        let urgency = if can_wait { Urgency::Troubled } else { Urgency::Prompt };
+        let urgency =
+            if can_wait(facts) && !facts.observed.described_before { Urgency::Troubled } else { Urgency::Prompt };
         let zone = facts.provider().and_then(Provider::zone);
         let (description, asked_at) = self.ec2.describe(&instance_id(facts)?, zone, urgency).await?;
         facts.observed.description = Some((description, self.clock.time_of(asked_at)));
@@ -250,6 +270,13 @@ impl Cluster {
         }
         Ok(())
     }
+}
+
+/// Whether this is only another look, by the clock, at something that is blocked or failing.
+fn can_wait(facts: &Facts) -> bool {
+    let is_blocked_in_a_crowd =
+        facts.observed.is_crowded && facts.claim().is_some_and(|claim| claim.conditions.block().is_some());
+    facts.task.repeat && !facts.task.hint.is_event() && (facts.was_in_trouble() || is_blocked_in_a_crowd)
 }
 
 fn instance_id(facts: &Facts) -> Result<InstanceId, Fault> {

@@ -15,7 +15,6 @@ const STUCK_AFTER: Duration = secs(5);
 pub const LARGE: usize = 128 * 1024;
 
 pub struct Outbox {
-    cluster: Arc<Cluster>,
     pub work: Arc<dyn Queue>,
     large_sends: Semaphore,
     /// Each send that is stuck holds a clone.
@@ -23,8 +22,8 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    pub fn new(cluster: Arc<Cluster>, work: Arc<dyn Queue>) -> Self {
-        Self { cluster, work, large_sends: Semaphore::new(1), stuck_sends: Arc::default() }
+    pub fn new(work: Arc<dyn Queue>) -> Arc<Self> {
+        Arc::new(Self { work, large_sends: Semaphore::new(1), stuck_sends: Arc::default() })
     }
 
     pub fn is_stuck(&self) -> bool {
@@ -32,16 +31,16 @@ impl Outbox {
     }
 
     /// Waits out an outage of the work queue.
-    pub async fn send(&self, task: &Task, delay: Duration) -> Result<(), Fault> {
-        self.send_own(message::encode(task, &self.cluster.policy.cluster).into(), delay).await
+    pub async fn send(&self, cluster: &Cluster, task: &Task, delay: Duration) -> Result<(), Fault> {
+        self.send_own(cluster, message::encode(task, cluster.policy.key()).into(), delay).await
     }
 
-    pub async fn send_post(&self, post: &Post, delay: Duration) -> Result<(), Fault> {
-        self.send_own(message::encode_post(post, &self.cluster.policy.cluster).into(), delay).await
+    pub async fn send_post(&self, cluster: &Cluster, post: &Post, delay: Duration) -> Result<(), Fault> {
+        self.send_own(cluster, message::encode_post(post, cluster.policy.key()).into(), delay).await
     }
 
-    async fn send_own(&self, message: Message, delay: Duration) -> Result<(), Fault> {
-        let mut send = pin!(send_patiently(&*self.work, &message, delay, &self.cluster.telemetry.health));
+    async fn send_own(&self, cluster: &Cluster, message: Message, delay: Duration) -> Result<(), Fault> {
+        let mut send = pin!(send_patiently(&*self.work, &message, delay, &cluster.telemetry.health));
         if let Ok(result) = timeout(STUCK_AFTER, &mut send).await {
             return result;
         }

@@ -13,7 +13,7 @@ impl Worker {
         let (cluster, metrics) = (&self.cluster, &self.cluster.telemetry.metrics);
         // During a rolling update, another replica may have the webhook that this one lacks.
         let result = match &cluster.webhook {
-            Some(webhook) => webhook.try_post(post, &cluster.policy.cluster).await,
+            Some(webhook) => webhook.try_post(post, cluster.policy.key()).await,
             None => None,
         };
         result.iter().for_each(|result| metrics.count_post(result));
@@ -34,7 +34,7 @@ impl Worker {
         }
         let at_least = fault.and_then(|fault| fault.retry_after);
         let delay = Delay { at_least, ..Delay::paced(Pace::Slow, now.after(post.time)) };
-        self.outbox.send_post(post, redelivery(delay, fastrand::f64())).await?;
+        self.outbox.send_post(cluster, post, redelivery(delay, fastrand::f64())).await?;
         metrics.redeliveries.with_label_values(&[<&str>::from(Wait::Webhook)]).inc();
         Ok(Fate::Retry)
     }

@@ -1,6 +1,6 @@
 //! Polls a queue, as fast as the replica has room and is able to work.
 
-use super::{Source, Worker, outbox::LARGE};
+use super::{Consumer, Source, outbox::LARGE};
 use crate::{
     model::{Fault, secs},
     queue::{Delivery, RECEIVE_LIMIT},
@@ -17,16 +17,16 @@ use tokio::{
 /// Short enough that a shutdown can wait for it. SQS would hand messages to an abandoned poll.
 const LONG_POLL: Duration = secs(10);
 /// With ten messages a poll and 20 ms to SQS and back, this allows up to 8,000 a second.
-const MAX_POLLS: usize = 16;
+pub const MAX_POLLS: usize = 16;
 /// A replica that has been unable to work for this long gives back the events and the messages that it has not begun.
 pub const LEAVE_TO_OTHERS: Duration = secs(10);
 
-impl Worker {
+impl Consumer {
     /// Returns once it has been stopped and has settled every message that it took.
     pub async fn consume(self: Arc<Self>, source: Source) {
         let room = Arc::new(Semaphore::new(self.room));
         let source = Arc::new(source);
-        let health = &self.cluster.telemetry.health;
+        let health = &self.telemetry.health;
         let (mut polls, mut handlers) = (FuturesUnordered::new(), JoinSet::new());
         let (mut wanted, mut outage) = (1, Outage::default());
         loop {
@@ -54,10 +54,13 @@ impl Worker {
                         _ => (wanted - 1).max(1),
                     };
                     for delivery in deliveries {
-                        let (worker, source, permit) = (self.clone(), source.clone(), permits.split(1));
+                        let (consumer, source, permit) = (self.clone(), source.clone(), permits.split(1));
                         handlers.spawn(async move {
-                            worker.handle(&source, delivery).await;
+                            let follow_up = Box::pin(consumer.handle(&source, delivery)).await;
                             drop(permit);
+                            if let Some(follow_up) = follow_up {
+                                Box::pin(follow_up.run()).await;
+                            }
                         });
                     }
                 }
@@ -91,15 +94,12 @@ impl Worker {
 
     /// Without a current cache we cannot tell whose instance an event is about.
     fn can_work(&self) -> bool {
-        self.cluster.cache.is_current() && !self.outbox.is_stuck()
+        self.clusters.is_any_served() && !self.outbox.is_stuck()
     }
 
     async fn until_able(&self) {
         while !self.can_work() {
-            self.cluster.cache.until_current().await;
-            if self.outbox.is_stuck() {
-                sleep(secs(1)).await;
-            }
+            sleep(if self.outbox.is_stuck() { secs(1) } else { Duration::from_millis(100) }).await;
         }
     }
 }

@@ -1,64 +1,98 @@
 //! One task: its turn, its pass, and the next message of its chain.
 
-use super::{Worker, lanes::Refusal};
+use super::{
+    Worker,
+    follow_up::FollowUp,
+    lanes::{Lane, Origin, Turn},
+    room::Refusal,
+};
 use crate::{
     fleet::Pass,
-    model::{Fate, Fault, Hint, Task, printable},
+    model::{ClusterName, Fate, Fault, Hint, Task, printable},
     policy::{Facts, Outcome, Wait, is_irreplaceable, is_replaced},
     telemetry::Dropped,
 };
-use std::time::Duration;
+use prometheus::IntGauge;
+use std::{sync::Arc, time::Duration};
 use tracing::{Instrument, debug, error_span, warn};
 
+pub type Handled = (Fate, Option<FollowUp>);
+
 impl Worker {
-    pub(super) async fn run(&self, task: Task, is_redelivery: bool) -> Result<Fate, Fault> {
+    pub(super) async fn run(self: &Arc<Self>, task: Task, origin: Origin) -> Result<Handled, Fault> {
         let facts = self.cluster.locate(task);
         let instance = facts.instance_id().map_or("", |id| id.as_str());
+        let cluster = self.cluster.policy.entry.as_ref().map(ClusterName::as_str);
         // At the level of errors, so that no log level drops these fields.
-        let span = error_span!("pass", claim = claim_name(&facts), instance);
-        Box::pin(self.run_in_turn(facts, is_redelivery).instrument(span)).await
+        let span = error_span!("pass", cluster, claim = claim_name(&facts), instance);
+        Box::pin(self.run_in_turn(facts, origin).instrument(span)).await
     }
 
-    async fn run_in_turn(&self, facts: Facts, is_redelivery: bool) -> Result<Fate, Fault> {
+    async fn run_in_turn(self: &Arc<Self>, facts: Facts, origin: Origin) -> Result<Handled, Fault> {
         let (cluster, metrics) = (&self.cluster, &self.cluster.telemetry.metrics);
-        let turn = match self.stop.drain.run_until_cancelled(self.lanes.enter(&facts, is_redelivery)).await {
+        let turn = match self
+            .stop
+            .drain
+            .run_until_cancelled(self.lanes.enter(&facts, Lane::of(&facts, &cluster.policy), origin))
+            .await
+        {
             Some(Ok(turn)) => turn,
-            Some(Err(Refusal::Merged)) => return Ok(Fate::Merged),
+            Some(Err(Refusal::Merged)) => return Ok((Fate::Merged, None)),
             Some(Err(Refusal::Deferred(delay))) => {
                 if !is_replaced(&facts.task, cluster.clock.now()) {
                     self.redeliver(&facts.task, delay, "Backlog").await?;
                 }
-                return Ok(Fate::Deferred);
+                return Ok((Fate::Deferred, None));
             }
-            None => return Ok(Fate::Returned),
+            None => return Ok((Fate::Returned, None)),
         };
-        metrics.in_flight.inc();
-        // The cache has moved on during the wait for a turn.
-        let pass = turn.run(Box::pin(cluster.pass(cluster.locate(facts.task)))).await;
-        metrics.in_flight.dec();
-        log(&pass);
-
+        let pass = self.pass(turn, facts.task).await;
         let (fate, reason) = match &pass.outcome {
-            Outcome::Done => return Ok(Fate::Done),
-            Outcome::Ignored(_) => return Ok(Fate::Ignored),
+            Outcome::Done => return Ok((Fate::Done, None)),
+            Outcome::Ignored(_) => return Ok((Fate::Ignored, None)),
             Outcome::Retry { wait, .. } => (Fate::Retry, <&str>::from(wait)),
             Outcome::Blocked { block, .. } => (Fate::Blocked, block.reason.into()),
         };
         let hint = &pass.facts.task.hint;
-        if let Some((task, delay)) = pass.successor(cluster.clock.now()) {
+        let (successor, follow_up) = self.what_follows(&pass, cluster.clock.now());
+        if let Some((task, delay)) = successor {
             drop(pass);
             self.redeliver(&task, delay, reason).await?;
         } else if is_irreplaceable(hint) {
             warn!(kind = <&str>::from(hint), reason, "gave up on an event that could not be acted on in time");
             metrics.count_dropped(Dropped::Expired, 1);
         }
-        Ok(fate)
+        Ok((fate, follow_up))
+    }
+
+    pub(super) async fn pass(&self, turn: Turn<'_>, task: Task) -> Pass {
+        let _counted = InFlight::new(&self.cluster.telemetry.metrics.in_flight);
+        // The cache has moved on during the wait for a turn.
+        let pass = turn.run(Box::pin(self.cluster.pass(self.cluster.locate(task)))).await;
+        log(&pass);
+        pass
     }
 
     async fn redeliver(&self, task: &Task, delay: Duration, reason: &str) -> Result<(), Fault> {
-        self.outbox.send(task, delay).await?;
+        self.outbox.send(&self.cluster, task, delay).await?;
         self.cluster.telemetry.metrics.redeliveries.with_label_values(&[reason]).inc();
         Ok(())
+    }
+}
+
+/// Counts a pass for as long as it runs, however it ends.
+struct InFlight<'a>(&'a IntGauge);
+
+impl<'a> InFlight<'a> {
+    fn new(gauge: &'a IntGauge) -> Self {
+        gauge.inc();
+        Self(gauge)
+    }
+}
+
+impl Drop for InFlight<'_> {
+    fn drop(&mut self) {
+        self.0.dec();
     }
 }
 
@@ -74,7 +108,7 @@ fn claim_name(facts: &Facts) -> String {
     }
 }
 
-fn log(Pass { facts, step, outcome }: &Pass) {
+fn log(Pass { facts, step, outcome, .. }: &Pass) {
     match outcome {
         Outcome::Done => {}
         Outcome::Ignored(why) => debug!(why, "ignored"),

@@ -2,7 +2,7 @@
 
 use super::next::Next;
 use crate::{
-    model::{Annotation, Claim, Eviction, ForceWarning, Pod, Post, PostType, Reason, TimeExt, secs},
+    model::{Annotation, Claim, ForceWarning, Pod, Post, PostType, TimeExt, secs},
     policy::{
         action::{Action, KubeEvent},
         config::{ForceAfter, ForceRule},
@@ -68,18 +68,13 @@ fn at_stake<'a>(cx: Context<'a>, pause: &Pause, rule: ForceRule, force: Timestam
     let (mut pods, protected) = (pods::to_leave(cx)?, pods::protected(cx)?);
     let needs_longer = |pod: &Pod| pod.deleted.map_or(pod.grace, |gone_by| gone_by.after(force)) > rule.grace;
     // A budget that refused an eviction may be newer than the list of them.
-    let is_held = |pod: &Pod| pause.findings.iter().any(|finding| finding.pod_uid() == Some(&pod.uid));
-    pods.retain(|pod| protected.contains(pod) || is_held(pod) || needs_longer(pod));
+    pods.retain(|pod| protected.contains(pod) || pause.names(pod) || needs_longer(pod));
     Ok(pods)
 }
 
 /// An operator's webhook that is moving a pod must not be, so every pod whose turn it is needs an answer.
 fn may_be_overridden(cx: Context, pause: &Pause) -> bool {
-    let is_tenants_choice = |reason| matches!(reason, Reason::PodDisruptionBudget | Reason::DoNotDisrupt);
-    let is_unanswered = |answer: &Eviction| matches!(answer, Eviction::Postponed | Eviction::Failed(_));
-    pause.findings.iter().all(|finding| is_tenants_choice(finding.reason))
-        && cx.facts.answers.failure.is_none()
-        && !cx.facts.answers.evictions.values().any(is_unanswered)
+    pause.is_held_by_tenants() && cx.facts.answers.failure.is_none() && !cx.facts.has_unanswered_eviction()
 }
 
 /// The Events first. The warning stands only from when all of them exist.

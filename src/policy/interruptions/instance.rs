@@ -7,6 +7,7 @@ use crate::{
         action::Action,
         config::OnWarning,
         context::Context,
+        dead_volumes,
         driver::give_head_start,
         phase::Step,
         plan::{Plan, Planned},
@@ -31,6 +32,10 @@ pub fn changed_state(cx: Context, reported: InstanceState) -> Planned {
     let Some(cause) = description.instance().and_then(|instance| cause_of(instance.state)) else {
         return Ok(Plan::ignore("EC2 does not confirm the state"));
     };
+    // Karpenter gets no head start on this: it does not do it, and once it has released the Node nobody can.
+    if let Some(plan) = dead_volumes::free(cx)? {
+        return Ok(plan);
+    }
     if let Some(wait) = wait_for_confirmation(cx)?.or_else(|| give_head_start(cx)) {
         return Ok(wait);
     }

@@ -1,11 +1,11 @@
 //! Emptying a Node, one tier of pods at a time.
 
 use super::{
-    pods::{FINALIZER_PATIENCE, blockers, is_due_for_deletion, next_tier, to_leave},
+    pods::{FINALIZER_PATIENCE, blockers, is_due_for_deletion, next_tier, predict, to_leave},
     unfinished::{Unfinished, can_run_pods},
 };
 use crate::{
-    model::{Annotation, ConditionType, Eviction, Instance, Pod, TimeExt, secs},
+    model::{Annotation, Claim, ConditionType, Eviction, Instance, Pod, TimeExt, secs},
     policy::{
         action::{Action, KubeEvent},
         context::Context,
@@ -34,6 +34,11 @@ pub fn evict<'a>(cx: Context<'a>, instance: &'a Instance) -> Result<Option<Unfin
     delete.retain(|pod| is_unasked(pod) && is_due_for_deletion(cx, pod) && outstays(pod));
     let mut evict = next_tier(cx, &pods);
     evict.retain(|pod| is_unasked(pod) && !pod.is_do_not_disrupt(cx.now));
+    if cx.is_one_of_a_crowd() {
+        let (budgets, held) = (cx.budgets()?, cx.facts.claim().map(Claim::held_pods).unwrap_or_default());
+        let was_refused = |pod: &Pod| held.iter().any(|held| held.uid == pod.uid && held.eviction_refused.is_none());
+        evict.retain(|pod| !was_refused(pod) || predict(pod, budgets, cx.now).is_empty());
+    }
     if delete.is_empty() && evict.is_empty() {
         return Ok(None);
     }
@@ -71,16 +76,27 @@ pub fn late_pods<'a>(cx: Context<'a>, instance: &'a Instance) -> Result<Option<U
     if !can_run_pods(cx, instance)? {
         return Ok(None);
     }
-    let draining_since = cx.facts.claim().and_then(|claim| match claim.conditions.get(ConditionType::Drained) {
-        Some(_) => claim.conditions.pending(ConditionType::Drained),
-        None => Some(cx.now.whole()),
-    });
+    Ok(late_pods_until(cx).map(|until| Phase::LatePods { until }.into()))
+}
+
+/// The end of `MIN_DRAIN`, if that is still ahead.
+pub fn late_pods_until(cx: Context) -> Option<Timestamp> {
     let cordoned = cx.facts.nodes().filter_map(|node| node.meta.time(Annotation::CordonedAt)).max();
     // A time that is still ahead is wrong, and waiting for it could take years.
     let cordoned = cordoned.filter(|cordoned| *cordoned < cx.now.plus(MIN_DRAIN));
-    let Some(began) = draining_since.max(cordoned) else { return Ok(None) };
-    let until = began.min(cx.now).surely_plus(MIN_DRAIN);
-    Ok((cx.now < until).then(|| Phase::LatePods { until }.into()))
+    let until = match cx.facts.tainted_at().filter(|tainted| cordoned.is_some_and(|cordoned| cordoned <= *tainted)) {
+        Some(tainted) => tainted.min(cx.now).plus(MIN_DRAIN),
+        None => draining_since(cx).max(cordoned)?.min(cx.now).surely_plus(MIN_DRAIN),
+    };
+    (cx.now < until).then_some(until)
+}
+
+fn draining_since(cx: Context) -> Option<Timestamp> {
+    let conditions = &cx.facts.claim()?.conditions;
+    match conditions.get(ConditionType::Drained) {
+        Some(_) => conditions.pending(ConditionType::Drained),
+        None => Some(cx.now.whole()),
+    }
 }
 
 impl Removals<'_> {

@@ -54,7 +54,10 @@ pub fn zonal_shift(cx: Context<'_>) -> Option<Blocker<'_>> {
 /// No resourceVersion guards an EC2 call, so a cache that may lag is not enough before one.
 pub fn require_live_objects(cx: Context) -> Result<(), Need> {
     cx.facts.observed.read_at.cache.ok_or(Need::CaughtUp)?;
-    cx.live_node()?;
+    // A claim's Node has been drained by now. The danger is one that has only just registered.
+    if cx.facts.claim().is_none() || cx.facts.observed.node.is_none() {
+        cx.live_node()?;
+    }
     Ok(())
 }
 

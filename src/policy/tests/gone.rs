@@ -62,7 +62,7 @@ fn a_terminate_is_preceded_by_a_cache_that_is_caught_up_and_a_live_read() {
 fn a_terminate_must_be_sent_within_five_seconds_of_its_oldest_evidence() {
     let mut facts = with_pods(deleting(mins(1), running(), |_| {}), vec![]);
     facts.observed.read_at.pods = Some(ago(secs(3)));
-    let send_by = facts.send_by(&[Action::Terminate(Attempt::First)]).unwrap();
+    let send_by = facts.send_by(&[Action::Terminate(Attempt::First, Allowance::Whole)]).unwrap();
     assert!(NOW < send_by && send_by <= NOW.plus(secs(2)));
     facts.forget_old_evidence(NOW);
     assert_eq!(decide(&facts, &policy(), NOW).err(), Some(Need::Pods));

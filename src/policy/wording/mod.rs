@@ -2,7 +2,7 @@
 //! A message holds no counter or age, so that it is written on a claim once.
 
 mod pods;
-mod shell;
+pub mod shell;
 
 pub use pods::finding_of_pod;
 
@@ -150,7 +150,7 @@ pub fn about_instance(cx: Context, reason: Reason, why: impl AsRef<str>) -> Find
 fn terminate(cx: Context, flags: &str) -> Option<String> {
     let claim = cx.facts.claim().map(|claim| claim.meta.name.as_str());
     let name = claim.or(cx.facts.instance_id().map(|id| id.as_str()))?;
-    Some(format!("nodeclaim-reaper terminate {name} --cluster-name {}{flags}", cx.policy.cluster))
+    Some(format!("nodeclaim-reaper terminate {name} {}{flags}", cx.policy.flags()))
 }
 
 impl NotGone<'_> {

@@ -1,14 +1,15 @@
-//! A scripted EC2 (and STS), for what moto cannot do: slow shutdowns, lost calls, stale reads and throttling.
+//! A scripted EC2 (and the least of STS, EKS and the Price List), for what moto cannot do: slow shutdowns, lost calls, stale reads and throttling.
 
 mod answers;
+pub mod catalogue;
 
-use super::{ACCOUNT, CLUSTER, ago, objects::state_change, serve};
+use super::{ACCOUNT, CLUSTER, ago, cloud::Place, objects::state_change, serve};
 use answers::{Form, numbered};
 use axum::{
     Router,
     extract::State,
     http::{HeaderMap, StatusCode},
-    routing::post,
+    routing::{get, post},
 };
 use parking_lot::{Mutex, MutexGuard};
 use std::{
@@ -119,6 +120,8 @@ pub struct Script {
     /// The documented token buckets, once `enforce_buckets` is called.
     buckets: Option<[Bucket; 3]>,
     pub events: Option<UnboundedSender<String>>,
+    /// The account and region that its events name, where they are not the usual ones.
+    pub place: Option<Place>,
 }
 
 struct Bucket {
@@ -147,7 +150,13 @@ pub struct Ec2 {
 impl Ec2 {
     pub async fn start() -> Self {
         let mut ec2 = Self { url: String::new(), script: Arc::default() };
-        ec2.url = serve(Router::new().route("/", post(Self::answer)).with_state(ec2.clone())).await;
+        ec2.url = serve(
+            Router::new()
+                .route("/", post(Self::answer))
+                .route("/clusters/{name}", get(Self::as_eks))
+                .with_state(ec2.clone()),
+        )
+        .await;
         ec2
     }
 
@@ -202,10 +211,21 @@ impl Ec2 {
         }
     }
 
-    async fn answer(State(ec2): State<Self>, headers: HeaderMap, body: String) -> (StatusCode, String) {
+    /// EKS knows no cluster.
+    async fn as_eks(State(ec2): State<Self>) -> (StatusCode, [(&'static str, &'static str); 1], &'static str) {
+        let latency = ec2.script().latency;
+        tokio::time::sleep(latency).await;
+        (StatusCode::NOT_FOUND, [("x-amzn-errortype", "ResourceNotFoundException")], "{}")
+    }
+
+    pub async fn answer(State(ec2): State<Self>, headers: HeaderMap, body: String) -> (StatusCode, String) {
         let latency = ec2.script().latency;
         if !latency.is_zero() {
             tokio::time::sleep(latency).await;
+        }
+        // The Price List has nothing.
+        if headers.contains_key("x-amz-target") {
+            return (StatusCode::OK, "{}".into());
         }
         let form: Form = url::form_urlencoded::parse(body.as_bytes()).into_owned().collect();
         let mut action = form.get("Action").cloned().unwrap_or_default();
@@ -271,6 +291,7 @@ impl Script {
         let Some(machine) = self.machines.get_mut(id).filter(|machine| machine.state != "terminated") else { return };
         machine.state = state;
         machine.terminated_at = (state == "terminated").then(Instant::now);
-        self.events.iter().for_each(|events| _ = events.send(state_change(id, state).to_string()));
+        let event = self.place.iter().fold(state_change(id, state), |event, place| place.stamp(event));
+        self.events.iter().for_each(|events| _ = events.send(event.to_string()));
     }
 }

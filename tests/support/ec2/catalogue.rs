@@ -1,4 +1,6 @@
-//! The least that Karpenter must find in EC2 for an EC2NodeClass to become ready: one of each thing.
+//! Answers to the calls that are not about instances.
+//!
+//! `answer` is the least that Karpenter must find in EC2 for an EC2NodeClass to become ready: one of each thing.
 
 pub const IMAGE: &str = "ami-0123456789abcdef0";
 pub const SUBNET: &str = "subnet-0123456789abcdef0";
@@ -44,4 +46,17 @@ pub fn answer(action: &str) -> String {
         _ => return String::new(),
     };
     format!("<{list}><item>{item}</item></{list}>")
+}
+
+/// For an audit: 17 regions, with nothing but the scripted instances.
+pub fn of_an_empty_account(action: &str) -> String {
+    match action {
+        "DescribeRegions" => {
+            let regions: String =
+                (1..=17).map(|index| format!("<item><regionName>us-west-{index}</regionName></item>")).collect();
+            format!("<regionInfo>{regions}</regionInfo>")
+        }
+        "ListInstanceProfiles" => "<ListInstanceProfilesResult><InstanceProfiles/></ListInstanceProfilesResult>".into(),
+        _ => String::new(),
+    }
 }

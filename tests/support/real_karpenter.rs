@@ -1,20 +1,35 @@
 //! A real Karpenter that neither launches nor consolidates, and claims as it would have made them.
 
-use crate::{
-    catalogue::{self, IMAGE, SECURITY_GROUP, SUBNET},
-    support::{
-        CLUSTER, REGION,
-        cluster::{ADMIN_TOKEN, Cluster, KARPENTER_LEASES, kubeconfig},
-        ec2::Machine,
-        process::{Process, free_port},
-        until,
-        world::{Claim, World},
+use super::{
+    CLUSTER, REGION,
+    account::seed::{NODE_CLASSES, NODE_POOLS},
+    cluster::{ADMIN_TOKEN, Cluster, KARPENTER_LEASES, kubeconfig},
+    ec2::{
+        Machine,
+        catalogue::{self, IMAGE, SECURITY_GROUP, SUBNET},
     },
+    process::{Process, free_port, isolate, tool},
+    until,
+    world::{Claim, World},
 };
 use serde_json::{Value, json};
 
-const NODE_CLASSES: &str = "/apis/karpenter.k8s.aws/v1/ec2nodeclasses";
-const NODE_POOLS: &str = "/apis/karpenter.sh/v1/nodepools";
+/// Set in the copy of a program that has a network of its own.
+const ISOLATED: &str = "NODECLAIM_REAPER_ISOLATED";
+
+/// Karpenter listens on every interface, so this program runs again where there is only loopback, and exits as that does.
+/// Installing needs the network, so those `groups` of tools come first.
+pub fn go_on_in_isolation(groups: &[&'static str]) {
+    if std::env::var_os(ISOLATED).is_some() {
+        return;
+    }
+    for group in groups {
+        tool(group, "");
+    }
+    let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+    let status = isolate(again.args(std::env::args().skip(1)).env(ISOLATED, "1")).status();
+    std::process::exit(status.expect("cannot make a network namespace").code().unwrap_or(1));
+}
 
 #[derive(Clone)]
 pub struct Release {
@@ -22,7 +37,7 @@ pub struct Release {
     crds: Vec<String>,
 }
 
-pub struct Karpenter(Process);
+pub struct Karpenter(pub Process);
 
 impl Release {
     pub fn from_environment() -> Result<Self, String> {
@@ -42,10 +57,10 @@ impl Release {
     }
 
     /// With a NodePool and an EC2NodeClass. Claims must be made before `start`, or Karpenter would launch them.
-    pub async fn world(&self) -> World {
+    pub async fn world(&self, keep_versions: bool) -> World {
         let mut cluster = Cluster::with_crds(&self.crds).await;
         cluster.reusable = false;
-        let world = World::around(cluster, true).await;
+        let world = World::around(cluster, keep_versions).await;
         world.run_kubelet().await;
         world.ec2.script().catalogue = Some(catalogue::answer);
         let class = json!({
@@ -130,5 +145,8 @@ pub async fn node(world: &World, name: &str, machine: Machine) -> Claim {
         "topology.kubernetes.io/zone": machine.zone,
     });
     let labelled = json!({"metadata": {"labels": labels}});
-    world.node_with(name, machine, labelled.clone(), labelled).await
+    let tagged =
+        json!({"karpenter.k8s.aws/tagged": "true", "compatibility.karpenter.k8s.aws/cluster-name-tagged": "true"});
+    let claim = json!({"metadata": {"labels": labels, "annotations": tagged}});
+    world.node_with(name, machine, claim, labelled).await
 }

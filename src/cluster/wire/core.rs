@@ -1,0 +1,160 @@
+//! Nodes, pods and their volumes.
+
+use super::{Metadata, Object, Time};
+use crate::model::{Attachment, LB_EXCLUSION, Node, Pod, PodPhase, Provider, Taint, Toleration, Workload, secs};
+use serde::{Deserialize, Deserializer};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeSpec {
+    #[serde(rename = "providerID")]
+    provider_id: String,
+    taints: Vec<Taint>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct CoreStatus {
+    phase: PodPhase,
+    start_time: Time,
+    conditions: Vec<CoreCondition>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct CoreCondition {
+    r#type: String,
+    status: String,
+    last_transition_time: Time,
+}
+
+impl CoreStatus {
+    fn ready(&self) -> Option<&CoreCondition> {
+        self.conditions.iter().find(|condition| condition.r#type == "Ready")
+    }
+
+    fn is_ready(&self) -> bool {
+        self.ready().is_some_and(|ready| ready.status == "True")
+    }
+}
+
+impl<'de> Deserialize<'de> for Node {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Object::<NodeSpec, CoreStatus> { metadata, spec, status } = Object::deserialize(deserializer)?;
+        let changed = status
+            .ready()
+            .and_then(|ready| ready.last_transition_time.of_event())
+            .unwrap_or(metadata.creation_timestamp);
+        Ok(Self {
+            provider: Provider::parse(&spec.provider_id),
+            taints: spec.taints,
+            excluded_from_load_balancers: metadata.labels.get(LB_EXCLUSION).is_some_and(|value| value == "karpenter"),
+            unready_since: (!status.is_ready()).then_some(changed),
+            meta: metadata.into(),
+        })
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct AttachmentSpec {
+    node_name: String,
+    source: Volume,
+}
+
+/// Serves for a pod's volume and for an attachment's source.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Volume {
+    name: String,
+    persistent_volume_name: Option<String>,
+    persistent_volume_claim: Option<ClaimedVolume>,
+    ephemeral: Option<serde::de::IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ClaimedVolume {
+    claim_name: String,
+}
+
+impl<'de> Deserialize<'de> for Attachment {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Object::<AttachmentSpec, serde::de::IgnoredAny> { metadata, spec, .. } = Object::deserialize(deserializer)?;
+        Ok(Self {
+            meta: metadata.into(),
+            node: spec.node_name,
+            volume: spec.source.persistent_volume_name.filter(|name| !name.is_empty()),
+        })
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodSpec {
+    node_name: String,
+    priority_class_name: String,
+    termination_grace_period_seconds: Option<i64>,
+    tolerations: Vec<Toleration>,
+    volumes: Vec<Volume>,
+}
+
+impl<'de> Deserialize<'de> for Pod {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Object::<PodSpec, CoreStatus> { mut metadata, spec, status } = Object::deserialize(deserializer)?;
+        let owned_by = |kind| metadata.owner_references.iter().any(|owner| owner.kind == kind);
+        let volume_claim = |volume: Volume| match volume.persistent_volume_claim {
+            Some(claimed) => Some(claimed.claim_name),
+            None => volume.ephemeral.map(|_| format!("{}-{}", metadata.name, volume.name)),
+        };
+        Ok(Self {
+            phase: status.phase,
+            ready: status.is_ready(),
+            mirror: owned_by("Node") || metadata.annotations.contains_key("kubernetes.io/config.mirror"),
+            daemon: owned_by("DaemonSet"),
+            critical: ["system-cluster-critical", "system-node-critical"].contains(&spec.priority_class_name.as_str()),
+            tolerations: spec.tolerations,
+            started: status.start_time.of_event().unwrap_or(metadata.creation_timestamp),
+            grace: secs(spec.termination_grace_period_seconds.unwrap_or(30).max(0).unsigned_abs()),
+            deleted: metadata.deletion_timestamp.or_never(),
+            volume_claims: spec.volumes.into_iter().filter_map(volume_claim).collect(),
+            do_not_disrupt: metadata.annotations.remove("karpenter.sh/do-not-disrupt"),
+            node: spec.node_name,
+            workload: workload_of(&metadata),
+            finalizers: metadata.finalizers,
+            labels: metadata.labels,
+            namespace: metadata.namespace,
+            name: metadata.name,
+            uid: metadata.uid,
+        })
+    }
+}
+
+/// A ReplicaSet is named after its Deployment or Rollout and the hash that its pods carry, which saves reading it.
+fn workload_of(pod: &Metadata) -> Option<Workload> {
+    let owner = pod.owner_references.iter().find(|owner| owner.controller)?;
+    let parent = |(label, kind): (&str, &str)| {
+        let name = owner.name.strip_suffix(pod.labels.get(label)?.as_str())?.strip_suffix('-')?;
+        (owner.kind == "ReplicaSet").then(|| Workload { kind: kind.into(), name: name.into() })
+    };
+    let parent =
+        [("pod-template-hash", "Deployment"), ("rollouts-pod-template-hash", "Rollout")].into_iter().find_map(parent);
+    Some(parent.unwrap_or_else(|| Workload { kind: owner.kind.clone(), name: owner.name.clone() }))
+}
+
+#[derive(Deserialize)]
+pub struct VolumeClaim {
+    spec: Option<VolumeClaimSpec>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct VolumeClaimSpec {
+    volume_name: Option<String>,
+}
+
+impl VolumeClaim {
+    pub fn volume(self) -> Option<String> {
+        self.spec?.volume_name
+    }
+}

@@ -1,0 +1,43 @@
+//! Spreads the Leases of many clusters over the replicas.
+//!
+//! A leader writes on each Lease how many it holds, and a replica that holds at least two fewer takes one.
+
+use crate::model::secs;
+use parking_lot::Mutex;
+use std::{sync::Arc, time::Duration};
+use tokio::time::Instant;
+
+/// Time for the loser to notice, and to write its new count on its other Leases.
+const BETWEEN_TAKES: Duration = secs(5);
+
+#[derive(Default)]
+pub struct Spread {
+    /// Each Lease that this replica holds has a clone.
+    held: Arc<()>,
+    last_taken: Mutex<Option<Instant>>,
+}
+
+/// Counts until it is dropped.
+pub struct Held {
+    _count: Arc<()>,
+}
+
+impl Spread {
+    pub(super) fn count(&self) -> usize {
+        Arc::strong_count(&self.held) - 1
+    }
+
+    pub(super) fn hold(&self) -> Held {
+        Held { _count: self.held.clone() }
+    }
+
+    /// Whether to take a Lease from a replica that holds that many.
+    pub(super) fn takes_from(&self, theirs: usize) -> bool {
+        let mut last_taken = self.last_taken.lock();
+        let takes = self.count() + 2 <= theirs && last_taken.is_none_or(|at| at.elapsed() >= BETWEEN_TAKES);
+        if takes {
+            *last_taken = Some(Instant::now());
+        }
+        takes
+    }
+}
