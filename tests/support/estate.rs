@@ -5,7 +5,7 @@ use super::{
     cloud::{Cloud, EXTERNAL_ID, HOME, Place},
     ec2::Machine,
     process::Scratch,
-    reaper::{Ran, Replica, binary},
+    reaper::{Ran, Replica, command_line},
     world::{Claim, World},
 };
 use futures::future::join_all;
@@ -101,9 +101,7 @@ impl Estate {
     }
 
     pub fn command(&self, line: &str) -> Command {
-        let mut command = binary();
-        command.envs(&self.env).args(line.split_whitespace());
-        command
+        command_line(&self.env, line)
     }
 
     pub async fn cli(&self, line: &str) -> Ran {
@@ -111,7 +109,7 @@ impl Estate {
     }
 
     pub fn spawn(&self, flags: &str) -> Replica {
-        Replica::start(self.command(&format!("run {flags}")), &self.scratch.path(&format!("{}.log", fastrand::u64(..))))
+        Replica::spawn(&self.env, flags, &self.scratch)
     }
 
     /// Returns once it serves every cluster of its list.

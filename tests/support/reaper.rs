@@ -2,11 +2,14 @@
 
 use super::{
     REGION, http_client, http_get,
-    process::{Process, free_port},
+    process::{Process, Scratch, free_port},
     until,
 };
 use serde_json::Value;
-use std::process::{Command, Stdio};
+use std::{
+    collections::BTreeMap,
+    process::{Command, Stdio},
+};
 
 /// With nothing of the caller's environment, so that it can reach no real account, cluster or metadata service.
 pub fn binary() -> Command {
@@ -20,6 +23,12 @@ pub fn binary() -> Command {
         ("AWS_REGION", REGION),
         ("AWS_ENDPOINT_URL", "http://127.0.0.1:1"),
     ]);
+    command
+}
+
+pub fn command_line(env: &BTreeMap<&'static str, String>, line: &str) -> Command {
+    let mut command = binary();
+    command.envs(env).args(line.split_whitespace());
     command
 }
 
@@ -93,6 +102,10 @@ pub fn sum(exposition: &str, selector: &str) -> f64 {
 }
 
 impl Replica {
+    pub fn spawn(env: &BTreeMap<&'static str, String>, flags: &str, scratch: &Scratch) -> Self {
+        Self::start(command_line(env, &format!("run {flags}")), &scratch.path(&format!("{}.log", fastrand::u64(..))))
+    }
+
     pub fn start(mut command: Command, log: &str) -> Self {
         let port = free_port();
         let process = Process::start(command.args(["--listen", &format!("127.0.0.1:{port}")]), log);

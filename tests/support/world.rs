@@ -10,7 +10,7 @@ use super::{
     objects::{self, condition_of, merged},
     process::{Process, Scratch},
     proxy::Proxy,
-    reaper::{Ran, Replica, binary},
+    reaper::{Ran, Replica, command_line},
     secs, until,
 };
 use parking_lot::Mutex;
@@ -121,9 +121,7 @@ impl World {
     }
 
     pub fn command(&self, line: &str) -> Command {
-        let mut command = binary();
-        command.envs(&self.env).args(line.split_whitespace());
-        command
+        command_line(&self.env, line)
     }
 
     pub async fn cli(&self, line: &str) -> Ran {
@@ -131,7 +129,7 @@ impl World {
     }
 
     pub fn spawn(&self, flags: &str) -> Replica {
-        Replica::start(self.command(&format!("run {flags}")), &self.scratch.path(&format!("{}.log", fastrand::u64(..))))
+        Replica::spawn(&self.env, flags, &self.scratch)
     }
 
     pub async fn run(&self, flags: &str) -> Replica {
