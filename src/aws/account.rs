@@ -1,7 +1,7 @@
 //! One set of credentials, for the commands that look beyond instances.
 
 use super::{Iam, PriceList, Region, caller, errors::classify, in_region, with_role};
-use crate::model::{Code, Fault, mins, printable, secs};
+use crate::model::{Fault, mins, printable, secs};
 use aws_config::{SdkConfig, retry::RetryConfig, timeout::TimeoutConfig};
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 use std::time::Duration;
@@ -61,13 +61,5 @@ pub(super) async fn ask<T, E: ProvideErrorMetadata + std::error::Error + 'static
     match tokio::time::timeout(LONGEST_LIST, Box::pin(call)).await {
         Ok(answer) => answer.map_err(|error| classify(action, &error)),
         Err(_) => Err(Fault::unavailable(format!("{action} kept answering with a further page"))),
-    }
-}
-
-/// For a deletion, where "not found" is as good as done.
-pub(super) fn or_gone<T>(result: Result<T, Fault>) -> Result<(), Fault> {
-    match result {
-        Err(fault) if fault.code != Code::NotFound => Err(fault),
-        Ok(_) | Err(_) => Ok(()),
     }
 }

@@ -1,7 +1,7 @@
 //! Whether EKS has a cluster.
 
 use super::{Region, account::ask};
-use crate::model::{ClusterName, Code, Fault, printable};
+use crate::model::{ClusterName, Fault, if_found, printable};
 
 #[derive(Clone)]
 pub struct EksCluster {
@@ -32,10 +32,9 @@ impl Region {
         if name.as_str().contains('.') || name.as_str().starts_with(['-', '_']) {
             return Ok(None);
         }
-        let cluster = match ask("eks:DescribeCluster", self.eks.describe_cluster().name(name.as_str()).send()).await {
-            Err(fault) if fault.code == Code::NotFound => return Ok(None),
-            answer => answer?.cluster,
-        };
+        let call = self.eks.describe_cluster().name(name.as_str()).send();
+        let Some(answer) = if_found(ask("eks:DescribeCluster", call).await)? else { return Ok(None) };
+        let cluster = answer.cluster;
         let status = cluster.as_ref().and_then(|cluster| cluster.status());
         let status = status.ok_or_else(|| Fault::unavailable("eks:DescribeCluster answered with no status"))?;
         Ok(Some(EksCluster {

@@ -1,10 +1,10 @@
 //! Instance profiles. IAM has no regions, so these are those of every cluster in the account.
 
 use super::{
-    account::{ask, or_gone},
+    account::ask,
     sdk::{WholeAnswer, time},
 };
-use crate::model::{Code, Detail, Fault, Resource};
+use crate::model::{Detail, Fault, Resource, if_found};
 use aws_config::SdkConfig;
 use aws_sdk_iam::{Client, types::InstanceProfile};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -39,10 +39,8 @@ impl Iam {
     /// A list leaves out the tags.
     async fn if_karpenters(&self, profile: InstanceProfile) -> Result<Option<Resource>, Fault> {
         let request = self.client.get_instance_profile().instance_profile_name(&profile.instance_profile_name);
-        let whole = match ask("iam:GetInstanceProfile", request.send()).await {
-            Err(fault) if fault.code == Code::NotFound => return Ok(None),
-            answer => answer?.instance_profile,
-        };
+        let Some(answer) = if_found(ask("iam:GetInstanceProfile", request.send()).await)? else { return Ok(None) };
+        let whole = answer.instance_profile;
         let tags = whole.and_then(|whole| whole.tags).into_iter().flatten().map(|tag| (tag.key, tag.value)).collect();
         let roles = profile.roles.into_iter().map(|role| role.role_name).collect();
         let resource = Resource {
@@ -61,9 +59,9 @@ impl Iam {
     pub async fn delete_profile(&self, name: &str, roles: &[String]) -> Result<(), Fault> {
         for role in roles {
             let call = self.client.remove_role_from_instance_profile().instance_profile_name(name).role_name(role);
-            or_gone(ask("iam:RemoveRoleFromInstanceProfile", call.send()).await)?;
+            if_found(ask("iam:RemoveRoleFromInstanceProfile", call.send()).await)?;
         }
         let call = self.client.delete_instance_profile().instance_profile_name(name);
-        or_gone(ask("iam:DeleteInstanceProfile", call.send()).await)
+        if_found(ask("iam:DeleteInstanceProfile", call.send()).await).map(drop)
     }
 }

@@ -1,15 +1,15 @@
 //! What Karpenter, the CNI and the CSI driver keep in one region's EC2.
 
 use super::{
-    account::{ask, or_gone},
-    sdk::{PAGE_SIZE, WholeAnswer, convert, time},
+    account::ask,
+    sdk::{PAGE_SIZE, WholeAnswer, convert, filter, of_cluster, time},
 };
 use crate::model::{
     CNI_CLUSTER, CNI_INSTANCE, Capacity, ClusterName, Detail, Fault, InstanceId, NODE_CLASS, NODEPOOL, Offering,
-    Resource, printable,
+    Resource, if_found, printable,
 };
 use aws_config::SdkConfig;
-use aws_sdk_ec2::types::{self, Filter, InstanceLifecycleType, Tag};
+use aws_sdk_ec2::types::{self, InstanceLifecycleType, Tag};
 use std::collections::BTreeMap;
 
 /// The most that a filter takes, and the most launch templates on a page.
@@ -30,10 +30,6 @@ pub enum Instances<'a> {
     Using(&'a [&'a Resource]),
 }
 
-fn filter(name: &str, values: &[&str]) -> Filter {
-    Filter::builder().name(name).set_values(Some(values.iter().map(|value| (*value).into()).collect())).build()
-}
-
 fn tags(tags: &[Tag]) -> BTreeMap<String, String> {
     tags.iter().filter_map(|tag| Some((tag.key()?.into(), tag.value().unwrap_or_default().into()))).collect()
 }
@@ -46,12 +42,9 @@ impl Region {
 
     /// Terminated ones are among them for about an hour.
     pub async fn instances(&self, which: Instances<'_>) -> Result<Vec<Resource>, Fault> {
-        let of_karpenter = filter("tag-key", &[NODEPOOL]);
         let queries = match which {
-            Instances::OfKarpenter => vec![vec![of_karpenter]],
-            Instances::OfCluster(name) => {
-                vec![vec![filter(&format!("tag:kubernetes.io/cluster/{name}"), &["owned"]), of_karpenter]]
-            }
+            Instances::OfKarpenter => vec![vec![filter("tag-key", &[NODEPOOL])]],
+            Instances::OfCluster(name) => vec![of_cluster(name)],
             Instances::WithIds(ids) => {
                 let ids: Vec<_> = ids.iter().map(InstanceId::as_str).collect();
                 ids.chunks(MOST_VALUES).map(|some| vec![filter("instance-id", some)]).collect()
@@ -120,13 +113,14 @@ impl Region {
     }
 
     pub async fn delete_launch_template(&self, id: &str) -> Result<(), Fault> {
-        or_gone(ask("ec2:DeleteLaunchTemplate", self.ec2.delete_launch_template().launch_template_id(id).send()).await)
+        let call = self.ec2.delete_launch_template().launch_template_id(id).send();
+        if_found(ask("ec2:DeleteLaunchTemplate", call).await).map(drop)
     }
 
     /// EC2 refuses if it has been attached since it was listed.
     pub async fn delete_network_interface(&self, id: &str) -> Result<(), Fault> {
         let call = self.ec2.delete_network_interface().network_interface_id(id).send();
-        or_gone(ask("ec2:DeleteNetworkInterface", call).await)
+        if_found(ask("ec2:DeleteNetworkInterface", call).await).map(drop)
     }
 }
 

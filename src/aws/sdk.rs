@@ -1,7 +1,7 @@
 //! The AWS SDK behind the `Ec2Api` trait.
 
 use super::{Ec2Api, OsShutdown, Query, errors::classify};
-use crate::model::{Fault, Instance, InstanceId, InstanceState, NODEPOOL, Protection, printable, secs};
+use crate::model::{ClusterName, Fault, Instance, InstanceId, InstanceState, NODEPOOL, Protection, printable, secs};
 use async_trait::async_trait;
 use aws_config::{Region, SdkConfig, retry::RetryConfig, sts::AssumeRoleProvider, timeout::TimeoutConfig};
 use aws_sdk_ec2::{
@@ -139,6 +139,15 @@ fn strings(ids: &[InstanceId]) -> Option<Vec<String>> {
     Some(ids.iter().map(InstanceId::to_string).collect())
 }
 
+pub(super) fn filter(name: &str, values: &[&str]) -> Filter {
+    Filter::builder().name(name).set_values(Some(values.iter().map(|value| (*value).into()).collect())).build()
+}
+
+/// Selects the instances that this cluster's Karpenter has launched.
+pub(super) fn of_cluster(name: &ClusterName) -> Vec<Filter> {
+    vec![filter(&format!("tag:kubernetes.io/cluster/{name}"), &["owned"]), filter("tag-key", &[NODEPOOL])]
+}
+
 pub(super) fn time(time: &DateTime) -> Option<Timestamp> {
     Timestamp::from_second(time.secs()).ok()
 }
@@ -164,17 +173,13 @@ impl Ec2Api for Sdk {
         query: Query<'_>,
         token: Option<String>,
     ) -> Result<(Vec<Instance>, Option<String>), Fault> {
-        let filter = |name: &str| Filter::builder().name(name);
         let request = self.0.describe_instances().set_next_token(token);
         let request = match query {
             Query::Ids(ids) => request.set_instance_ids(strings(ids)),
-            Query::Filter(ids) => {
-                request.filters(filter("instance-id").set_values(strings(ids)).build()).max_results(PAGE_SIZE)
-            }
-            Query::Cluster(name) => request
-                .filters(filter(&format!("tag:kubernetes.io/cluster/{name}")).values("owned").build())
-                .filters(filter("tag-key").values(NODEPOOL).build())
+            Query::Filter(ids) => request
+                .filters(Filter::builder().name("instance-id").set_values(strings(ids)).build())
                 .max_results(PAGE_SIZE),
+            Query::Cluster(name) => request.set_filters(Some(of_cluster(name))).max_results(PAGE_SIZE),
         };
         let page = request.send().await.map_err(|error| classify("ec2:DescribeInstances", &error))?;
         let reservations = page

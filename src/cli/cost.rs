@@ -20,6 +20,8 @@ pub struct Cost {
 impl Cost {
     pub const COLUMNS: [&str; 4] = ["capacityType", "dollarsPerHour", "dollarsPerMonth", "priceNote"];
 
+    pub const HEADER: [&str; 3] = ["CAPACITY", "$/HOUR", "$/MONTH"];
+
     pub fn new(resource: Option<&Resource>, price: Price) -> Self {
         let rounded = |dollars: f64, steps: f64| (dollars * steps).round() / steps;
         Self {

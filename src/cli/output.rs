@@ -38,7 +38,7 @@ impl Output {
 
     fn text(&self, data: &impl Serialize, as_text: impl FnOnce() -> String) -> anyhow::Result<String> {
         Ok(match self.output {
-            Format::Json => serde_json::to_string_pretty(data)? + "\n",
+            Format::Json => json(data)?,
             Format::Table => as_text(),
         })
     }
@@ -57,6 +57,10 @@ impl Output {
         }
         print_verbatim(&self.text(&items, || table(header, items.iter().map(row)))?)
     }
+}
+
+pub fn json(data: &impl Serialize) -> serde_json::Result<String> {
+    Ok(serde_json::to_string_pretty(data)? + "\n")
 }
 
 pub fn print(text: &str) -> anyhow::Result<()> {

@@ -1,6 +1,6 @@
 //! The output of the commands whose rows are meant for spreadsheets too.
 
-use super::output::print;
+use super::output::{json, print};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -28,7 +28,7 @@ impl RowOutput {
     ) -> anyhow::Result<()> {
         match self.output {
             RowFormat::Table => print(&as_text()),
-            RowFormat::Json => print(&(serde_json::to_string_pretty(rows)? + "\n")),
+            RowFormat::Json => print(&json(&rows)?),
             RowFormat::Csv => print(&csv(rows, columns)?),
         }
     }

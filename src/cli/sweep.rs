@@ -133,16 +133,16 @@ async fn find(connector: &Connector, purpose: Purpose) -> anyhow::Result<Found> 
 
 fn show(rows: &[Keyed<PricedRow>], args: &Args) -> anyhow::Result<()> {
     const COLUMNS: [&str; 7] = ["instanceId", "instanceType", "state", "launched", "ageSeconds", "nodePool", "node"];
-    const HEADER: &str = "INSTANCE\tTYPE\tSTATE\tAGE\tNODEPOOL\tNODE\tCAPACITY\t$/HOUR\t$/MONTH\n";
     let (first_column, first_header) =
-        if args.all.all_clusters { (&["cluster"][..], "CLUSTER\t") } else { (&[][..], "") };
+        if args.all.all_clusters { (&["cluster"][..], &["CLUSTER"][..]) } else { (&[][..], &[][..]) };
+    let header = [first_header, &Row::HEADER, &Cost::HEADER].concat().join("\t");
     let line = |priced: &Keyed<PricedRow>| {
         let cells = priced.cluster.iter().map(ToString::to_string).chain(priced.row.cells()).chain(priced.cost.cells());
         cells.collect::<Vec<_>>().join("\t") + "\n"
     };
     let as_text = || match rows {
         [] => String::new(),
-        _ => aligned(&format!("{first_header}{HEADER}{}", rows.iter().map(line).collect::<String>())),
+        _ => aligned(&format!("{header}\n{}", rows.iter().map(line).collect::<String>())),
     };
     args.output.show(rows, &[first_column, &COLUMNS, &Cost::COLUMNS].concat(), as_text)
 }

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     aws::EksTokens,
-    model::{Budget, Claim, Code, Fault, Node, Pod, Renewal, Shift, error_chain, is_object_name, printable, secs},
+    model::{Budget, Claim, Fault, Node, Pod, Renewal, Shift, error_chain, if_found, is_object_name, printable, secs},
     runtime::step_aside_when_slow,
     telemetry::{ApiCall, Dependency, Telemetry},
 };
@@ -168,10 +168,7 @@ impl Kube {
     }
 
     pub async fn get<T: DeserializeOwned>(&self, call: Call, path: &str) -> Result<Option<T>, Fault> {
-        match self.call(call, Method::GET, path, None).await {
-            Err(fault) if fault.code == Code::NotFound => Ok(None),
-            result => decode(&result?).map(Some),
-        }
+        if_found(self.call(call, Method::GET, path, None).await)?.map(|body| decode(&body)).transpose()
     }
 
     pub async fn nodes(&self) -> Result<Vec<Node>, Fault> {

@@ -7,7 +7,7 @@ use super::{Api, Cache, Write, Written};
 use crate::{
     model::{
         Annotations, CLASS_FINALIZER, Claim, Class, Code, Conditions, Eviction, FINALIZER, Fault, KarpenterObject,
-        LB_EXCLUSION, Meta, Node, ObjectRef, Pod, Reason, Taint, TimeExt, Uid,
+        LB_EXCLUSION, Meta, Node, ObjectRef, Pod, Reason, Taint, TimeExt, Uid, if_found,
     },
     policy::KubeEvent,
 };
@@ -122,10 +122,7 @@ impl Writer<'_> {
     }
 
     async fn write_unless_gone(&self, write: Write<'_>, body: Value) -> Result<(), Fault> {
-        match self.api.write(write, body, self.send_by).await {
-            Err(fault) if fault.code != Code::NotFound => Err(fault),
-            Ok(_) | Err(_) => Ok(()),
-        }
+        if_found(self.api.write(write, body, self.send_by).await).map(drop)
     }
 
     /// Those whose turn has not come `within` that time are postponed.
@@ -185,11 +182,9 @@ impl Writer<'_> {
     }
 
     async fn write_node(&self, write: Write<'_>, body: Value) -> Result<Changed<Node>, Fault> {
-        let node = match self.api.write(write, body, self.send_by).await {
-            Ok(Written::Node(node)) => Arc::new(node),
-            Ok(Written::Claim(_) | Written::Nothing) => return Ok(Changed::Gone),
-            Err(fault) if fault.code == Code::NotFound => return Ok(Changed::Gone),
-            Err(fault) => return Err(fault),
+        let node = match if_found(self.api.write(write, body, self.send_by).await)? {
+            Some(Written::Node(node)) => Arc::new(node),
+            Some(Written::Claim(_) | Written::Nothing) | None => return Ok(Changed::Gone),
         };
         // The API server answers with an object that it has just removed, too.
         let is_deleted = node.meta.deleted.is_some() || matches!(write, Write::DeleteNode(_));

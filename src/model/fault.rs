@@ -51,6 +51,14 @@ pub const PERMANENT: (Class, Code) = (Class::Permanent, Code::Refused);
 /// The longest that SQS can delay a message.
 const LONGEST_RETRY_AFTER: Duration = secs(900);
 
+/// Takes "not found" for an answer, and leaves every other fault one.
+pub fn if_found<T>(result: Result<T, Fault>) -> Result<Option<T>, Fault> {
+    match result {
+        Err(fault) if fault.code == Code::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
 impl Fault {
     pub fn new(class: Class, code: Code, message: impl Into<String>) -> Self {
         Self { class, code, message: message.into(), retry_after: None, about: vec![], http_status: None }

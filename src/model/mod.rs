@@ -29,7 +29,7 @@ pub use budget::{Budget, BudgetStatus, Closed, Limit};
 pub use claim::Claim;
 pub use conditions::{Condition, ConditionStatus, ConditionType, Conditions};
 pub use eviction::Eviction;
-pub use fault::{Class, Code, DENIED, Fault, OUTAGE, PERMANENT, THROTTLED};
+pub use fault::{Class, Code, DENIED, Fault, OUTAGE, PERMANENT, THROTTLED, if_found};
 pub use finding::{Finding, ObjectRef};
 pub use ids::{ClusterName, InstanceId, Provider, Uid, is_object_name};
 pub use instance::{Description, Instance, InstanceState, Protection};

@@ -109,7 +109,7 @@ pub fn successor(facts: &Facts, step: Step, outcome: &Outcome, delay: Duration, 
         memory.node = facts.observed.node.as_ref().map(|node| node.meta.name.clone()).or(memory.node.take());
         memory.forced_pods = listed(memory.forced_pods.iter().chain(&facts.answers.forced_pods).cloned());
     }
-    if step == Step::Release || facts.instance().is_some_and(|instance| instance.state == InstanceState::Terminated) {
+    if step == Step::Release || facts.is_terminated() {
         memory.gone_since = Some(memory.gone_since.map_or(now, |since| since.min(now)));
     }
 

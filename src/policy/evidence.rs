@@ -66,7 +66,7 @@ impl Facts {
         }
     }
 
-    fn is_terminated(&self) -> bool {
+    pub(super) fn is_terminated(&self) -> bool {
         self.instance().is_some_and(|instance| instance.state == InstanceState::Terminated)
     }
 

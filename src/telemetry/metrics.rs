@@ -21,7 +21,7 @@ use strum::VariantNames;
 const MOST_NAMESPACES: usize = 50;
 const OTHER_NAMESPACES: &str = "(other)";
 /// No cluster can have this name.
-pub const THE_FLEET: &str = "(fleet)";
+const THE_FLEET: &str = "(fleet)";
 const STEPS: [&str; 5] = ["drain", "detach", "terminate", "shutdown", "total"];
 const STEP_BUCKETS: [f64; 13] = [1., 2., 5., 10., 20., 30., 60., 120., 300., 600., 1800., 3600., 21600.];
 const LAG_BUCKETS: [f64; 9] = [0.25, 0.5, 1., 1.5, 2., 5., 10., 35., 60.];

@@ -7,7 +7,7 @@ mod metrics;
 
 pub use health::{Dependency, Health};
 pub use labels::{ApiCall, Dropped, Ec2Call, QueueCall};
-pub use metrics::{Metrics, THE_FLEET};
+pub use metrics::Metrics;
 
 use std::sync::Arc;
 

@@ -87,7 +87,12 @@ impl AuditedCluster {
         self.command("teardown", &further).filter(|_| is_suspect && self.orphans.is_none() && has_more_than_volumes)
     }
 
-    fn row<'a>(&'a self, Item { resource, cost }: &'a Item) -> Row<'a> {
+    fn rows(&self) -> impl Iterator<Item = Row<'_>> {
+        let teardown = self.teardown();
+        self.items.iter().map(move |item| self.row(item, teardown.clone()))
+    }
+
+    fn row<'a>(&'a self, Item { resource, cost }: &'a Item, teardown: Option<String>) -> Row<'a> {
         let (tag, instance) = (|key| resource.tag(key).map(printable), resource.instance());
         Row {
             account: &self.account,
@@ -108,13 +113,13 @@ impl AuditedCluster {
             node_class: tag(NODE_CLASS),
             orphan: instance.zip(self.orphans.as_ref()).map(|(instance, orphans)| orphans.contains(&instance.id)),
             cost,
-            teardown: self.teardown(),
+            teardown,
         }
     }
 }
 
 pub fn rows(clusters: &[AuditedCluster]) -> Vec<Row<'_>> {
-    clusters.iter().flat_map(|cluster| cluster.items.iter().map(|item| cluster.row(item))).collect()
+    clusters.iter().flat_map(AuditedCluster::rows).collect()
 }
 
 pub fn as_text(clusters: &[AuditedCluster]) -> String {
@@ -128,7 +133,7 @@ pub fn as_text(clusters: &[AuditedCluster]) -> String {
     let section = |cluster: &AuditedCluster| {
         let orphans = cluster.orphans.as_ref().map_or(String::new(), |all| format!(", {}", count(all.len(), "orphan")));
         let header = ["  KIND", "ID", "TYPE", "STATE", "CAPACITY", "AGE", "$/HOUR", "$/MONTH"];
-        let rows = table(header, cluster.items.iter().map(|item| cells(cluster.row(item))));
+        let rows = table(header, cluster.rows().map(cells));
         let rows: String = rows.lines().map(|line| format!("{}\n", line.trim_end())).collect();
         format!("{}: {}{orphans}; {}\n{rows}\n", cluster.place(), cluster.in_eks(), cost::total(cluster.costs()))
     };

@@ -150,9 +150,13 @@ fn node_hint(cache: &Cache, node: &Node) -> Option<Hint> {
 
 fn resync(cluster: &Cluster, next: Timestamp) -> Vec<Hint> {
     let (mut claims, nodes) = (cluster.cache.claims.all(), cluster.cache.nodes.all());
+    claims.retain(|claim| claim.is_terminating() || is_due(cluster, claim, next));
     // Those that are moving wait for their message, and the blocked may be thousands.
     claims.sort_by_key(|claim| claim.conditions.block_reason().is_some());
-    let claims = claims.iter().filter(|claim| claim.is_terminating() || is_due(cluster, claim, next));
     let nodes = nodes.iter().filter(|node| node.meta.deleted.is_some() || node.is_being_ended_by_us());
-    claims.map(|claim| Hint::claim(claim)).chain(nodes.filter_map(|node| node_hint(&cluster.cache, node))).collect()
+    claims
+        .iter()
+        .map(|claim| Hint::claim(claim))
+        .chain(nodes.filter_map(|node| node_hint(&cluster.cache, node)))
+        .collect()
 }

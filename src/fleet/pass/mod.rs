@@ -40,7 +40,7 @@ impl Pass {
     pub fn wake_up(&self, now: Timestamp) -> Option<WakeUp> {
         let delay = self.outcome.delay()?;
         let poll = policy::redelivery(delay, fastrand::f64());
-        let task = policy::successor(&self.facts, self.step, &self.outcome, Duration::ZERO, now)?;
+        let (task, _) = self.successor_after(Duration::ZERO, now)?;
         let (awaited, ends) = self.awaited.clone().unzip();
         // A block may lift in a way that no watch shows, so it is looked at by the clock too.
         let at = if matches!(self.outcome, Outcome::Retry { .. }) { ends } else { None };
