@@ -102,6 +102,7 @@ pub fn pod(name: &str) -> Pod {
         started: ago(mins(60)),
         grace: secs(30),
         deleted: None,
+        stopping_since: None,
         volume_claims: vec![],
     }
 }

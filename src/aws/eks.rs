@@ -2,6 +2,7 @@
 
 use super::{Region, account::ask};
 use crate::model::{ClusterName, Fault, if_found, printable};
+use base64::{Engine, prelude::BASE64_STANDARD};
 
 #[derive(Clone)]
 pub struct EksCluster {
@@ -19,9 +20,16 @@ impl EksCluster {
         host.is_some_and(|host| host.eq_ignore_ascii_case(server.trim_end_matches(":443")))
     }
 
-    /// One that is being updated serves its pods all the same.
-    pub fn is_at_work(&self) -> bool {
-        ["ACTIVE", "UPDATING"].contains(&self.status.as_str())
+    /// `certificate` is in DER.
+    pub fn is_certified_by(&self, certificate: &[u8]) -> bool {
+        let pem = self.certificate_authority.as_ref().and_then(|text| BASE64_STANDARD.decode(text).ok());
+        let pem: String = String::from_utf8_lossy(&pem.unwrap_or_default()).split_whitespace().collect();
+        !certificate.is_empty() && pem.contains(&BASE64_STANDARD.encode(certificate))
+    }
+
+    /// Any other status may be that of a cluster at work.
+    pub fn is_defunct(&self) -> bool {
+        ["DELETING", "FAILED"].contains(&self.status.as_str())
     }
 }
 

@@ -53,7 +53,7 @@ impl PriceList {
                         vec![("productFamily", "Storage".into()), ("volumeApiName", kind.clone()), place(zone)];
                     self.rate(product).await.map(|monthly| monthly * f64::from(*gibibytes) / HOURS_A_MONTH)
                 }
-                Detail::LaunchTemplate | Detail::InstanceProfile { .. } | Detail::NetworkInterface => {
+                Detail::LaunchTemplate { .. } | Detail::InstanceProfile { .. } | Detail::NetworkInterface { .. } => {
                     return Price::NotBilled;
                 }
             };

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::model::{
     CNI_CLUSTER, CNI_INSTANCE, Capacity, ClusterName, Detail, Fault, InstanceId, NODE_CLASS, NODEPOOL, Offering,
-    Resource, if_found, printable,
+    Resource, TRUNK_OWNER, if_found, printable,
 };
 use aws_config::SdkConfig;
 use aws_sdk_ec2::types::{self, InstanceLifecycleType, Tag};
@@ -78,20 +78,22 @@ impl Region {
         let all = request.max_results(MOST_VALUES as i32).into_paginator().items().send().try_collect();
         let read = |raw: types::LaunchTemplate| {
             let (created, tags) = (raw.create_time().and_then(time), tags(raw.tags()));
-            Some(Resource { id: raw.launch_template_id?, created, tags, detail: Detail::LaunchTemplate })
+            let detail = Detail::LaunchTemplate { name: raw.launch_template_name.unwrap_or_default() };
+            Some(Resource { id: raw.launch_template_id?, created, tags, detail })
         };
         Ok(ask("ec2:DescribeLaunchTemplates", all).await?.into_iter().filter_map(read).collect())
     }
 
-    /// The CNI's detached ones.
+    /// The detached ones that the CNI has tagged, and detached trunks and branches.
     pub async fn network_interfaces(&self) -> Result<Vec<Resource>, Fault> {
         let request = self.ec2.describe_network_interfaces().filters(filter("status", &["available"]));
         let all = request.max_results(PAGE_SIZE).into_paginator().items().send().try_collect();
         let read = |raw: types::NetworkInterface| {
             let tags = tags(raw.tag_set());
-            let is_cnis = tags.contains_key(CNI_CLUSTER) || tags.contains_key(CNI_INSTANCE);
+            let is_cnis = [CNI_CLUSTER, CNI_INSTANCE, TRUNK_OWNER].iter().any(|key| tags.contains_key(*key));
             let id = raw.network_interface_id.filter(|_| is_cnis && raw.requester_managed != Some(true))?;
-            Some(Resource { id, created: None, tags, detail: Detail::NetworkInterface })
+            let detail = Detail::NetworkInterface { description: raw.description.unwrap_or_default() };
+            Some(Resource { id, created: None, tags, detail })
         };
         Ok(ask("ec2:DescribeNetworkInterfaces", all).await?.into_iter().filter_map(read).collect())
     }

@@ -22,6 +22,7 @@ mod teardown;
 mod terminate;
 
 use crate::{
+    cluster::{NoKubeconfig, login},
     fleet::Connector,
     model::printable,
     settings::{self, Choice, Scope, Usage, unknown_variables},
@@ -103,6 +104,11 @@ fn with_settings(command: clap::Command) -> clap::Command {
 }
 
 pub fn main() -> ExitCode {
+    if let [_, first, plugin @ ..] = &std::env::args_os().collect::<Vec<_>>()[..]
+        && first == login::ARGUMENT
+    {
+        return login::run(plugin);
+    }
     let matches = plugin::with_its_help(with_settings(Cli::command())).get_matches();
     let command = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command;
     match execute(command, &matches) {
@@ -111,7 +117,7 @@ pub fn main() -> ExitCode {
             let text = error.chain().map(ToString::to_string).collect::<Vec<_>>().join(": ");
             let lines: Vec<_> = text.lines().map(printable).collect();
             output::say(format_args!("{} {}", console::style("error:").for_stderr().red().bold(), lines.join("\n  ")));
-            ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+            ExitCode::from(if error.is::<Usage>() || error.is::<NoKubeconfig>() { 2 } else { 1 })
         }
     }
 }

@@ -16,6 +16,8 @@ use tabwriter::TabWriter;
 /// What tables and prose keep within. A command to paste is never wrapped.
 pub const WIDTH: usize = 100;
 const PADDING: usize = 3;
+/// What a refusal opens with.
+pub const UNCHANGED: &str = "nothing was changed";
 pub const NONE: &str = "<none>";
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]

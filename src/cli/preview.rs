@@ -1,13 +1,13 @@
 //! Shows each pod that a destructive command puts at stake, has the operator agree, and tells the pods' namespaces.
 
 use super::{
-    output::{cell, count, say, span, table},
+    output::{UNCHANGED, cell, count, span, table},
     runner::Job,
     session::Session,
 };
 use crate::{
     model::{Cause, Reason, TimeExt, secs},
-    policy::{KubeEvent, Order, PodAtStake},
+    policy::{KubeEvent, Order, PodAtStake, Refusal, answered},
 };
 use anyhow::{Context, bail};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -108,7 +108,7 @@ pub async fn agree(session: &Session, jobs: &[Job], intent: &str, request: &Requ
     };
     let order = request.order(session, operator);
     if request.deadline.is_some() {
-        warn_tenants(session, &stakes, &order).await;
+        warn_tenants(session, &stakes, &order).await.context(UNCHANGED)?;
     }
     Ok(order)
 }
@@ -124,7 +124,7 @@ impl Request<'_> {
     }
 }
 
-async fn warn_tenants(session: &Session, stakes: &Stakes, order: &Order) {
+async fn warn_tenants(session: &Session, stakes: &Stakes, order: &Order) -> Result<(), Refusal> {
     let now = session.cluster.clock.now();
     let event = |pod: &PodAtStake| {
         let deleted_at = now.plus(secs(pod.deleted_in_seconds?)).whole();
@@ -136,7 +136,5 @@ async fn warn_tenants(session: &Session, stakes: &Stakes, order: &Order) {
         Some((pod.object.clone(), KubeEvent::warning("WillBeForced", message)))
     };
     let events: Vec<_> = stakes.pods().filter_map(|(_, pod)| event(pod)).collect();
-    if let Err(fault) = session.cluster.notify_tenants(&events).await {
-        say(format_args!("warning: not every pod at stake has got its Event: {fault}"));
-    }
+    answered("the pods at stake that they will be forced", session.cluster.notify_tenants(&events).await)
 }

@@ -7,9 +7,9 @@ use super::{
 use crate::{
     aws,
     cluster::{Api, Cache, Kube, NoCluster},
-    fleet::{Cluster, Connector},
+    fleet::{Cluster, Connector, Witness},
     model::{Claim, Fault, InstanceId, Node},
-    policy::{Mode, Policy},
+    policy::{Mode, Policy, answered},
     runtime::Clock,
     settings::Usage,
 };
@@ -73,10 +73,12 @@ impl Session {
             Err(error) if purpose == Purpose::Read && error.is::<Fault>() => false,
             Err(error) => return Err(error),
         };
-        // With no kubeconfig, none can be another cluster's.
-        if connector.vouches(account_id_matches) || account_id_matches && kube.is_none() {
-            cluster.identity_check.vouch();
-        }
+        cluster.identity_check.note_account_id(account_id_matches);
+        cluster.identity_check.witness = match &kube {
+            Some(kube) => connector.witness(kube),
+            None if account_id_matches => Witness::Settings,
+            None => Witness::None,
+        };
         if purpose != Purpose::Read {
             cluster.outcomes = connector.outcomes_queue().await?.map(|opened| opened.queue);
         }
@@ -104,7 +106,7 @@ impl Session {
 
     /// Shows where the command is aimed, and has the operator agree. Answers who that is, if AWS says.
     pub async fn confirm(&self, intent: &str, yes: bool) -> anyhow::Result<Option<String>> {
-        let caller = aws::caller(&self.aws).await.context("cannot tell which AWS account this is")?;
+        let caller = answered("which AWS account this is", aws::caller(&self.aws).await)?;
         let account = caller.account;
         let Policy { cluster, region, .. } = &self.cluster.policy;
         let server = self.kube.as_ref().map_or("none (going by tags alone)", |kube| &kube.server);

@@ -13,9 +13,9 @@ use crate::{
     aws::{Account, Instances},
     fleet::{Cluster, Connector},
     model::{Cause, Instance, InstanceId, InstanceState, Price, TimeExt, parse_duration},
-    policy::{Order, Survey},
+    policy::{Order, Survey, answered},
 };
-use anyhow::{Context, bail};
+use anyhow::bail;
 use jiff::Timestamp;
 use serde::Serialize;
 use std::time::Duration;
@@ -117,8 +117,8 @@ struct Found {
 async fn find(connector: &Connector, purpose: Purpose) -> anyhow::Result<Found> {
     let session = Session::open(connector, purpose).await?;
     let cluster = &session.cluster;
-    let survey = cluster.survey().await.context("cannot compare EC2 with the cluster")?;
-    let identity = cluster.identity().await.context("cannot confirm whose instances these are")?;
+    let survey = answered("which instances have no claim", cluster.survey().await)?;
+    let identity = answered("whose instances these are", cluster.identity().await)?;
     if identity.mismatch().is_some() {
         bail!("orphans cannot be told: {}", identity.doubt(&cluster.policy));
     }

@@ -11,6 +11,7 @@ use super::{
 use crate::{
     fleet::Connector,
     model::{Cause, InstanceId, parse_duration, printable},
+    policy::answered,
     settings::Usage,
 };
 use anyhow::{Context, bail, ensure};
@@ -120,7 +121,7 @@ async fn jobs(session: &Session, args: &Args) -> anyhow::Result<Vec<Job>> {
 /// The same rules as for a sweep, but for the limit on their number.
 async fn orphan(session: &Session, id: InstanceId) -> anyhow::Result<Job> {
     let cluster = &session.cluster;
-    let survey = cluster.survey().await.context("cannot compare EC2 with the cluster")?;
+    let survey = answered("whether it has a claim", cluster.survey().await)?;
     let is_orphan = survey.orphans.iter().any(|orphan| orphan.id == id) || survey.shutting_down.contains(&id);
     ensure!(
         is_orphan,
@@ -128,7 +129,7 @@ async fn orphan(session: &Session, id: InstanceId) -> anyhow::Result<Job> {
          recently to tell. `nodeclaim-reaper status {id}` says more",
         cluster.policy.cluster
     );
-    let identity = cluster.identity().await.context("cannot confirm whose instance this is")?;
+    let identity = answered("whose instance this is", cluster.identity().await)?;
     ensure!(identity.is_confirmed(), "{id} may not be an orphan: {}", identity.doubt(&cluster.policy));
     Ok(Job::Orphan(id))
 }

@@ -88,6 +88,8 @@ pub struct Kube {
     tokens: Option<EksTokens>,
     pub(super) telemetry: Telemetry,
     pub server: String,
+    /// The certificates that it is trusted by, in DER.
+    pub(super) authorities: Vec<Vec<u8>>,
     /// For `teardown`, where the CRD may have been removed with Karpenter.
     pub crd_is_optional: bool,
     reads: Semaphore,
@@ -108,6 +110,7 @@ impl Kube {
             tokens,
             telemetry,
             server,
+            authorities: vec![],
             crd_is_optional: false,
             reads: Semaphore::new(IN_FLIGHT),
             writes: Semaphore::new(IN_FLIGHT),

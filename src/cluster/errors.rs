@@ -2,13 +2,17 @@
 //!
 //! It marks a webhook's refusal and RBAC's only in its sentences, so they are read here, once, into a class.
 
+use super::login;
 use crate::model::{Class, Code, DENIED, Fault, OUTAGE, PERMANENT, Reason, THROTTLED, error_chain, printable};
 use kube::core::Status;
 
 pub fn classify(error: &kube::Error) -> Fault {
     match error {
         kube::Error::Api(status) => classify_status(status, Asked::Other),
-        other => Fault::unavailable(format!("the API server call failed: {}", error_chain(other))),
+        other => Fault::unavailable(format!(
+            "the API server call failed: {}",
+            login::failure(other).unwrap_or_else(|| error_chain(other))
+        )),
     }
 }
 
@@ -62,6 +66,10 @@ fn classify_status(status: &Status, asked: Asked) -> Fault {
             Code::Refused,
             printable(name.unwrap_or("(unnamed)")),
         );
+    }
+    // Nothing can be created in a namespace that is going, and nobody is left there to read an Event.
+    if status.details.iter().flat_map(|details| &details.causes).any(|cause| cause.reason == "NamespaceTerminating") {
+        return Fault::new(Class::Permanent, Code::NotFound, "the namespace is being deleted");
     }
     let rbac = text.contains("cannot") && text.contains("resource \"");
     // Whole phrases, since the text also holds the object's name.

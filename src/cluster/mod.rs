@@ -7,7 +7,9 @@ mod connect;
 mod demand;
 pub mod errors;
 mod freshness;
+pub mod kubeconfig;
 pub mod lease;
+pub mod login;
 mod stream;
 mod survey;
 mod watch;
@@ -17,6 +19,7 @@ mod writer;
 pub use budgets::ASK_AGAIN_AFTER;
 pub use cache::{Cache, Change, is_newer};
 pub use client::{Call, Kube, Selection, decode};
+pub use kubeconfig::NoKubeconfig;
 pub use survey::PastEvent;
 pub use writer::{Changed, Writer};
 

@@ -6,7 +6,7 @@ use super::{
     errors::is_not_served,
     wire::{AnyObject, Labelled, read_time_of_event},
 };
-use crate::model::{Budget, Fault, KarpenterObject, Kind, Pod, Provider, printable};
+use crate::model::{Budget, Fault, KarpenterObject, Kind, Pod, PodPhase, Provider, printable};
 use jiff::Timestamp;
 use serde_json::Value;
 use std::collections::BTreeSet;
@@ -50,6 +50,11 @@ impl Kube {
             }
         }
         None
+    }
+
+    pub async fn has_karpenter_pod(&self) -> Result<bool, Fault> {
+        let pods: Vec<Pod> = self.list(Call::LIST, PODS, Selection::Label("app.kubernetes.io/name=karpenter")).await?;
+        Ok(pods.iter().any(|pod| pod.phase == PodPhase::Running && pod.deleted.is_none()))
     }
 
     pub async fn all_budgets(&self) -> Result<Vec<Budget>, Fault> {

@@ -45,7 +45,8 @@ pub enum Changed<T> {
 enum Removal {
     Evict,
     TryEvict,
-    Delete(Duration),
+    DeleteBy { deadline: Timestamp, listed_at: Timestamp },
+    DeleteAtOnce,
 }
 
 impl Writer<'_> {
@@ -135,8 +136,18 @@ impl Writer<'_> {
         self.remove_pods(pods, Removal::TryEvict, within).await
     }
 
-    pub async fn delete_pods(&self, pods: &[Pod], grace: Duration, within: Duration) -> Vec<(Uid, Eviction)> {
-        self.remove_pods(pods, Removal::Delete(grace), within).await
+    pub async fn delete_pods(
+        &self,
+        pods: &[Pod],
+        deadline: Timestamp,
+        listed_at: Timestamp,
+        within: Duration,
+    ) -> Vec<(Uid, Eviction)> {
+        self.remove_pods(pods, Removal::DeleteBy { deadline, listed_at }, within).await
+    }
+
+    pub async fn remove_dead_pods(&self, pods: &[Pod], within: Duration) -> Vec<(Uid, Eviction)> {
+        self.remove_pods(pods, Removal::DeleteAtOnce, within).await
     }
 
     /// The Event's name makes a repeat a conflict. Those about claims and Nodes live in the default namespace.
@@ -163,13 +174,13 @@ impl Writer<'_> {
         self.api.write(Write::CreateEvent(namespace), event, None).await.map(drop)
     }
 
-    /// Tries them all, and answers the first failure. One that exists already is none.
+    /// Tries them all, and answers the first failure. One that exists already is none, nor is one whose namespace is going.
     pub async fn notify_all(&self, events: &[(ObjectRef, KubeEvent)]) -> Result<(), Fault> {
+        let is_a_failure = |fault: &Fault| !matches!(fault.code, Code::Conflict | Code::NotFound);
         let mut failure = None;
         for some in events.chunks(PARALLEL_EVICTIONS) {
             let results = join_all(some.iter().map(|(about, event)| self.notify(about, event))).await;
-            failure =
-                failure.or(results.into_iter().filter_map(Result::err).find(|fault| fault.code != Code::Conflict));
+            failure = failure.or(results.into_iter().filter_map(Result::err).find(is_a_failure));
         }
         failure.map_or(Ok(()), Err)
     }
@@ -208,7 +219,10 @@ impl Writer<'_> {
             while let Some(pod) = next() {
                 let answer = match removal {
                     _ if started.elapsed() >= within => Eviction::Postponed,
-                    Removal::Delete(grace) => self.delete_pod(pod, grace).await,
+                    Removal::DeleteBy { deadline, listed_at } => {
+                        self.delete_pod(pod, pod.grace_until(deadline, listed_at)).await
+                    }
+                    Removal::DeleteAtOnce => self.delete_pod(pod, 0).await,
                     Removal::Evict => self.evict_pod(Write::Evict(pod), pod).await,
                     Removal::TryEvict => {
                         let answer = self.evict_pod(Write::TryEvict(pod), pod).await;
@@ -238,8 +252,8 @@ impl Writer<'_> {
         eviction_of(self.api.write(write, eviction, self.send_by).await)
     }
 
-    async fn delete_pod(&self, pod: &Pod, grace: Duration) -> Eviction {
-        let options = json!({"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": grace.as_secs()});
+    async fn delete_pod(&self, pod: &Pod, grace_seconds: u64) -> Eviction {
+        let options = json!({"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": grace_seconds});
         let answer = eviction_of(self.api.write(Write::DeletePod(pod), options, self.send_by).await);
         // One that is already leaving was only being hurried.
         if let (Eviction::Refused(why), None) = (&answer, pod.deleted) {

@@ -6,12 +6,12 @@ use super::{
 };
 use crate::{
     aws::Ec2,
-    cluster::{Api, Cache, Writer},
+    cluster::{Api, Cache, Writer, is_newer},
     message,
-    model::{Claim, Fault, ObjectRef, Post, ZonalShifts},
+    model::{Claim, Fault, Instance, ObjectRef, Post, ZonalShifts, secs},
     policy::{Identity, KubeEvent, Policy, Survey},
     queue::Queue,
-    runtime::{Bucket, Clock},
+    runtime::{Bucket, Clock, SharedRead},
     telemetry::Telemetry,
     webhook::Webhook,
 };
@@ -24,6 +24,8 @@ const FURTHER_EVICTIONS: usize = 32;
 /// Enough for 50 claims. Beyond that they would be a quarter of the API server's work for a termination.
 const PROGRESS_EVENTS_AT_ONCE: f64 = 150.0;
 const PROGRESS_EVENTS_A_SECOND: f64 = 1.0;
+/// When launches fail, claims come by the thousand. They share one survey for this long.
+const CLAIMLESS_LASTS: Duration = secs(10);
 
 pub struct Cluster {
     pub policy: Policy,
@@ -47,6 +49,8 @@ pub struct Cluster {
     pub(super) progress_events: Bucket,
     pub crowd: Crowd,
     pub(super) watches: Watches,
+    unseen_claims: SharedRead<Arc<[Arc<Claim>]>>,
+    claimless: SharedRead<Arc<[Instance]>>,
 }
 
 impl Cluster {
@@ -77,6 +81,8 @@ impl Cluster {
             progress_events: Bucket::new(PROGRESS_EVENTS_AT_ONCE, PROGRESS_EVENTS_A_SECOND),
             crowd: Crowd::default(),
             watches: Watches::default(),
+            unseen_claims: SharedRead::default(),
+            claimless: SharedRead::default(),
         }
     }
 
@@ -105,6 +111,22 @@ impl Cluster {
     /// A consistent list.
     pub async fn fresh_claims(&self) -> Result<Vec<Arc<Claim>>, Fault> {
         Ok(self.api.claims().await?.into_iter().map(Arc::new).collect())
+    }
+
+    /// Those of a consistent list, begun after this is asked, that the cache lacks or has an older version of.
+    pub(super) async fn claims_unseen_by_the_watch(&self) -> Result<Arc<[Arc<Claim>]>, Fault> {
+        let is_unseen = |listed: &Arc<Claim>| {
+            let cached = self.cache.claims.named(&listed.meta.name).filter(|cached| cached.meta.uid == listed.meta.uid);
+            cached.is_none_or(|cached| is_newer(&**listed, &cached))
+        };
+        let list = async { Ok(self.fresh_claims().await?.into_iter().filter(is_unseen).collect()) };
+        self.unseen_claims.within(Duration::ZERO, list).await
+    }
+
+    pub(super) async fn claimless(&self, is_ordered: bool) -> Result<Arc<[Instance]>, Fault> {
+        // A command has just ended some of them.
+        let age = if is_ordered { Duration::ZERO } else { CLAIMLESS_LASTS };
+        self.claimless.within(age, async { Ok(self.survey().await?.claimless.into()) }).await
     }
 
     pub async fn survey(&self) -> Result<Survey, Fault> {

@@ -1,12 +1,13 @@
 //! Opens the clients and the queues that the settings name, with their defaults.
 
+use super::Witness;
 use crate::{
     aws::{self, Account, Buckets, Ec2, EksCluster, EksTokens, Sdk},
     cluster::{
-        Kube,
+        Kube, NoKubeconfig,
         lease::{KubeLease, QueueNames},
     },
-    model::{Class, Fault, secs},
+    model::{Class, Fault},
     policy::Policy,
     queue::{Address, Amqp, AmqpAddress, Queue, Sqs, Topology},
     settings::{Settings, Usage},
@@ -14,10 +15,7 @@ use crate::{
 };
 use anyhow::{Context, bail};
 use aws_config::SdkConfig;
-use std::{sync::Arc, time::Duration};
-use tokio::time::timeout;
-
-const LONGEST_LOGIN: Duration = secs(60);
+use std::sync::Arc;
 
 pub struct Connector {
     pub settings: Settings,
@@ -76,20 +74,12 @@ impl Connector {
         self.settings.policy(self.region()?)
     }
 
-    /// Among many clusters, one login that nobody finishes must not keep the others from being shown.
     pub async fn kube(&self) -> anyhow::Result<Kube> {
-        if self.settings.entry.is_none() {
-            return self.kube_once_logged_in().await;
-        }
-        timeout(LONGEST_LOGIN, self.kube_once_logged_in()).await.context("the kubeconfig's login did not finish")?
-    }
-
-    /// For a caller that tries again, since each attempt at a login that hangs would keep a thread.
-    pub async fn kube_once_logged_in(&self) -> anyhow::Result<Kube> {
         let (access, telemetry) = (&self.settings.access, self.telemetry.clone());
         if !access.eks {
             let kube = Kube::connect(access.kubeconfig.as_deref(), access.context.as_deref(), telemetry).await;
-            return Ok(kube.map_err(|error| Usage(error.to_string()))?);
+            return kube
+                .map_err(|error| if error.is::<NoKubeconfig>() { error } else { Usage(error.to_string()).into() });
         }
         let (name, region) = (self.settings.cluster()?, self.region()?);
         let cluster = self.eks_cluster().await?.with_context(|| format!("EKS has no cluster {name} in {region}"))?;
@@ -100,10 +90,12 @@ impl Connector {
         Ok(Account::new(&self.aws).region(self.region()?).eks_cluster(self.settings.cluster()?).await?)
     }
 
-    /// Whether the settings confirm the cluster's identity with no matching instance. Among many clusters the right
-    /// account does not, since it cannot tell two of them apart.
-    pub fn vouches(&self, account_id_matches: bool) -> bool {
-        self.settings.access.eks || account_id_matches && self.settings.entry.is_none()
+    pub fn witness(&self, kube: &Arc<Kube>) -> Witness {
+        match self.region() {
+            _ if self.settings.access.eks => Witness::Settings,
+            Ok(region) => Witness::Eks(Box::new(Account::new(&self.aws).region(region)), kube.clone()),
+            Err(_) => Witness::None,
+        }
     }
 
     pub fn fleet_lease(&self, kube: Arc<Kube>) -> KubeLease {

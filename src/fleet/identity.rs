@@ -3,37 +3,52 @@
 
 use super::Cluster;
 use crate::{
-    aws::Ec2,
-    cluster::Cache,
-    model::{Fault, secs},
-    policy::{Identity, Policy, Sample},
+    aws::{Ec2, Region},
+    cluster::{Cache, Kube},
+    model::{Fault, mins, secs},
+    policy::{EksDoubt, Identity, Policy, Sample},
+    runtime::SharedRead,
     telemetry::Dependency,
 };
+use futures::FutureExt;
 use std::{
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
-use tokio::{
-    sync::Mutex,
-    time::{Instant, sleep},
-};
+use tokio::time::sleep;
 
 const UNMATCHED_FOR: Duration = secs(4);
+/// An API server keeps its address, and a hub may have many clusters to ask about.
+const EKS_ANSWER_LASTS: Duration = mins(1);
 /// Each look at a wrong cluster costs calls that the others of its account need.
 const LONGEST_PAUSE: Duration = secs(60);
 
+/// What can confirm a cluster that has no instance to match.
+#[derive(Default)]
+pub enum Witness {
+    #[default]
+    None,
+    /// The API server's address came from EKS, or there is no API server.
+    Settings,
+    Eks(Box<Region>, Arc<Kube>),
+}
+
 #[derive(Default)]
 pub struct IdentityCheck {
-    vouched_for: AtomicBool,
+    pub witness: Witness,
+    account_id_matches: AtomicBool,
     /// Credentials do not change account, so a match holds for the life of the process.
     matched: AtomicBool,
-    last: Mutex<Option<(Identity, Instant)>>,
+    last: SharedRead<Identity>,
+    eks: SharedRead<Option<EksDoubt>>,
 }
 
 impl IdentityCheck {
-    /// For where the settings say enough without a matching instance.
-    pub fn vouch(&self) {
-        self.vouched_for.store(true, Relaxed);
+    pub fn note_account_id(&self, matches: bool) {
+        self.account_id_matches.store(matches, Relaxed);
     }
 
     pub(super) fn note_match(&self) {
@@ -41,23 +56,35 @@ impl IdentityCheck {
     }
 
     pub(super) async fn get(&self, cache: &Cache, ec2: &Ec2, policy: &Policy) -> Result<Identity, Fault> {
-        let mut last = self.last.lock().await;
         if self.matched.load(Relaxed) {
             return Ok(Identity::Matched);
         }
-        if let Some((identity, at)) = &*last
-            && at.elapsed() < UNMATCHED_FOR
-        {
-            return Ok(identity.clone());
-        }
+        self.last.within(UNMATCHED_FOR, self.find(cache, ec2, policy)).await
+    }
+
+    async fn find(&self, cache: &Cache, ec2: &Ec2, policy: &Policy) -> Result<Identity, Fault> {
         let sample = Sample::take(cache.nodes.all(), cache.claims.all());
         let descriptions = ec2.describe_all(&sample.instances()).await;
-        let identity = sample.judge(&descriptions, self.vouched_for.load(Relaxed), policy)?;
-        if identity == Identity::Matched {
-            self.note_match();
+        if let Some(identity) = sample.judge(&descriptions, policy)? {
+            self.matched.fetch_or(identity == Identity::Matched, Relaxed);
+            return Ok(identity);
         }
-        *last = Some((identity.clone(), Instant::now()));
-        Ok(identity)
+        let doubt = self.eks.within(EKS_ANSWER_LASTS, self.ask_witness(policy).boxed()).await;
+        Ok(match doubt.unwrap_or_else(|fault| Some(EksDoubt::Unanswered(fault))) {
+            Some(eks) => Identity::Unconfirmed { account_id_matches: self.account_id_matches.load(Relaxed), eks },
+            None => Identity::Vouched,
+        })
+    }
+
+    async fn ask_witness(&self, policy: &Policy) -> Result<Option<EksDoubt>, Fault> {
+        match &self.witness {
+            Witness::None => Err(Fault::permanent("EKS was not asked")),
+            Witness::Settings => Ok(None),
+            Witness::Eks(region, kube) => Ok(match region.eks_cluster(&policy.cluster).await? {
+                Some(cluster) => (!kube.is_of(&cluster)).then_some(EksDoubt::AnotherServer),
+                None => Some(EksDoubt::NoSuchCluster),
+            }),
+        }
     }
 }
 

@@ -22,6 +22,7 @@ mod zonal_shifts;
 
 pub use cluster::Cluster;
 pub use connector::{Connector, Opened};
+pub use identity::Witness;
 pub use leader::{Election, Leader, Publisher, Spread};
 pub use pass::Pass;
 pub use replica::run;

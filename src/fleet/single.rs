@@ -45,6 +45,7 @@ pub async fn start<'a>(
     }
     let mut queues = Queues::open(connector).await?;
     let mut cluster = Cluster::new(policy, Clock::System, telemetry.clone(), kube.clone(), cache, connector.ec2());
+    cluster.identity_check.witness = connector.witness(&kube);
     cluster.outcomes = queues.outcomes.take();
     cluster.posts = Some(queues.work.clone());
     if cluster.policy.mode != Mode::Observe {
@@ -59,9 +60,7 @@ pub async fn start<'a>(
             sleep(ASK_STS_EVERY).await;
             account = connector.check_account().await;
         }
-        if connector.vouches(account?) {
-            cluster.identity_check.vouch();
-        }
+        cluster.identity_check.note_account_id(account?);
         Ok(())
     })
 }

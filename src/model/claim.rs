@@ -1,8 +1,15 @@
 //! The parts of a NodeClaim that a termination depends on.
 
-use super::{Annotation, Annotations, ConditionType, Conditions, InstanceId, Meta, Provider, Reason, TimeExt};
+use super::{
+    Annotation, Annotations, ConditionType, Conditions, InstanceId, Meta, Provider, Reason, TimeExt, mins, secs,
+};
 use jiff::Timestamp;
 use std::time::Duration;
+
+/// How long EC2 may take to show a new instance, and Karpenter to record its id.
+pub const SETTLING: Duration = mins(5);
+/// How long after a claim's deletion a launch that had begun may still happen.
+const LAST_LAUNCH: Duration = secs(30);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Claim {
@@ -23,6 +30,17 @@ impl Claim {
 
     pub fn is_terminating(&self) -> bool {
         self.is_ec2 && self.meta.deleted.is_some()
+    }
+
+    /// For one that is deleted with no provider id: when no launch for it can be under way any more.
+    pub fn launch_ends(&self) -> Option<Timestamp> {
+        let deleted = self.meta.deleted.filter(|_| self.provider == Provider::Unset)?;
+        Some(self.meta.created.surely_plus(SETTLING).max(deleted.plus(LAST_LAUNCH)))
+    }
+
+    /// Whether it has no provider id and will never get one. Its instance, if there is one, is then an orphan.
+    pub fn has_lost_track(&self, now: Timestamp) -> bool {
+        self.launch_ends().is_some_and(|end| now >= end)
     }
 
     /// The deadline that `terminationGracePeriod` alone gives.

@@ -45,6 +45,8 @@ pub enum Annotation {
     ForceTurn,
     #[strum(serialize = "nodeclaim-reaper/forced-at")]
     ForcedAt,
+    #[strum(serialize = "nodeclaim-reaper/standstill")]
+    Standstill,
 }
 
 /// Changes to annotations. `None` removes one.

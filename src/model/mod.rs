@@ -26,7 +26,7 @@ mod zonal_shift;
 
 pub use block::{Block, Reason};
 pub use budget::{Budget, BudgetStatus, Closed, Limit};
-pub use claim::Claim;
+pub use claim::{Claim, SETTLING};
 pub use conditions::{Condition, ConditionStatus, ConditionType, Conditions};
 pub use eviction::Eviction;
 pub use fault::{Class, Code, DENIED, Fault, OUTAGE, PERMANENT, THROTTLED, if_found};
@@ -41,7 +41,10 @@ pub use pod::{Pod, PodPhase, Toleration, Workload};
 pub use post::{Post, PostType};
 pub use price::{HOURS_A_MONTH, Price};
 pub use record::{Cause, Ending, Finisher, Record};
-pub use resource::{CNI_CLUSTER, CNI_INSTANCE, Capacity, Detail, Kind, NODE_CLASS, Offering, Resource};
+pub use resource::{
+    CNI_CLUSTER, CNI_INSTANCE, Capacity, Detail, Kind, NODE_CLASS, Offering, Resource, TRUNK_OWNER,
+    is_karpenters_profile,
+};
 pub use task::{Fate, Hint, Memory, PodCount, Task};
 pub use text::{MAX_CHARS, error_chain, printable, shortened};
 pub use time::{TimeExt, mins, parse_duration, read_duration, read_time, secs};

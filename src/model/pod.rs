@@ -40,6 +40,8 @@ pub struct Pod {
     pub grace: Duration,
     /// The end of its grace period, once it is being deleted.
     pub deleted: Option<Timestamp>,
+    /// When it was first deleted.
+    pub stopping_since: Option<Timestamp>,
     pub volume_claims: Vec<String>,
 }
 
@@ -83,6 +85,12 @@ impl Pod {
 
     pub fn is_of(&self, kind: &str) -> bool {
         self.workload.as_ref().is_some_and(|workload| workload.kind == kind)
+    }
+
+    /// The grace period, in seconds, that ends at the deadline. The API server counts one from the first deletion,
+    /// which someone else may have made at any time since the pod was listed.
+    pub fn grace_until(&self, deadline: Timestamp, listed_at: Timestamp) -> u64 {
+        deadline.after(self.stopping_since.unwrap_or(listed_at).whole()).as_secs().max(1)
     }
 
     pub fn stuck_at(&self) -> Option<Timestamp> {

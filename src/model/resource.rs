@@ -8,6 +8,8 @@ use std::collections::BTreeMap;
 pub const NODE_CLASS: &str = "karpenter.k8s.aws/ec2nodeclass";
 pub const CNI_CLUSTER: &str = "cluster.k8s.amazonaws.com/name";
 pub const CNI_INSTANCE: &str = "node.k8s.amazonaws.com/instance_id";
+pub const TRUNK_OWNER: &str = "eks:eni:owner";
+const CNI_HANDS_OFF: &str = "node.k8s.amazonaws.com/no_manage";
 const LAUNCHED_FROM: &str = "aws:ec2launchtemplate:id";
 
 /// All that a cluster can leave behind, in AWS and in its API server.
@@ -43,14 +45,18 @@ pub enum Detail {
         offering: Offering,
         profile_arn: Option<String>,
     },
-    LaunchTemplate,
+    LaunchTemplate {
+        name: String,
+    },
     InstanceProfile {
         arn: String,
         path: String,
         roles: Vec<String>,
     },
     /// One that is detached.
-    NetworkInterface,
+    NetworkInterface {
+        description: String,
+    },
     /// One that is detached.
     Volume {
         kind: String,
@@ -84,9 +90,9 @@ impl Resource {
     pub fn kind(&self) -> Kind {
         match self.detail {
             Detail::Instance { .. } => Kind::Instance,
-            Detail::LaunchTemplate => Kind::LaunchTemplate,
+            Detail::LaunchTemplate { .. } => Kind::LaunchTemplate,
             Detail::InstanceProfile { .. } => Kind::InstanceProfile,
-            Detail::NetworkInterface => Kind::NetworkInterface,
+            Detail::NetworkInterface { .. } => Kind::NetworkInterface,
             Detail::Volume { .. } => Kind::Volume,
         }
     }
@@ -109,10 +115,13 @@ impl Resource {
             Detail::Instance { instance, .. } => {
                 return instance.owners.first().map(String::as_str).filter(|_| instance.nodepool.is_some());
             }
-            Detail::NetworkInterface => return self.tag(CNI_CLUSTER),
+            Detail::NetworkInterface { .. } if self.is_trunk_or_branch() => &[CNI_CLUSTER],
+            Detail::NetworkInterface { .. } => return self.tag(CNI_CLUSTER),
             // Terraform modules give the cluster's tag to their own templates and profiles too.
-            Detail::LaunchTemplate | Detail::InstanceProfile { .. } if self.tag(NODE_CLASS).is_none() => return None,
-            Detail::LaunchTemplate | Detail::InstanceProfile { .. } => {
+            Detail::LaunchTemplate { .. } | Detail::InstanceProfile { .. } if self.tag(NODE_CLASS).is_none() => {
+                return None;
+            }
+            Detail::LaunchTemplate { .. } | Detail::InstanceProfile { .. } => {
                 &["eks:eks-cluster-name", "karpenter.k8s.aws/cluster"]
             }
             Detail::Volume { .. } => &["eks:eks-cluster-name", "KubernetesCluster", "ebs.csi.aws.com/cluster-name"],
@@ -120,6 +129,35 @@ impl Resource {
         let owners = self.tags.iter().filter(|(_, value)| *value == "owned");
         let owners = owners.filter_map(|(key, _)| key.strip_prefix("kubernetes.io/cluster/"));
         the_one(owners.chain(further_keys.iter().filter_map(|key| self.tag(key))))
+    }
+
+    /// For a network interface: whether it serves security groups for pods.
+    pub fn is_trunk_or_branch(&self) -> bool {
+        self.tag(TRUNK_OWNER).is_some()
+    }
+
+    /// Why the user may have made it. Tags prove nothing: people copy them, and the CNI tags whatever is attached.
+    pub fn may_be_the_users(&self) -> Option<&'static str> {
+        let unless = |is_proved: bool, why| (!is_proved).then_some(why);
+        match &self.detail {
+            Detail::Instance { .. } | Detail::Volume { .. } => None,
+            Detail::LaunchTemplate { name } => unless(
+                name.strip_prefix("karpenter.k8s.aws/").is_some_and(is_number),
+                "its name is not one that Karpenter gives",
+            ),
+            Detail::InstanceProfile { path, .. } => {
+                let has_its_name = self.cluster().is_some_and(|cluster| is_karpenters_profile(&self.id, cluster));
+                let has_its_path = path == "/" || path.starts_with("/karpenter/");
+                unless(has_its_name && has_its_path, "its name or path is not one that Karpenter gives")
+            }
+            Detail::NetworkInterface { .. } if self.tag(CNI_HANDS_OFF).is_some_and(|value| value != "false") => {
+                Some("it is tagged no_manage")
+            }
+            Detail::NetworkInterface { description } => unless(
+                description.starts_with(if self.is_trunk_or_branch() { "aws-k8s-" } else { "aws-K8S-" }),
+                "its description is not one that the CNI gives",
+            ),
+        }
     }
 
     /// For an instance profile, which IAM shows in every region: that of its cluster.
@@ -137,7 +175,7 @@ impl Resource {
     /// Whether this instance was launched from that template, or has that profile.
     pub fn uses(&self, other: &Self) -> bool {
         match (&self.detail, &other.detail) {
-            (Detail::Instance { .. }, Detail::LaunchTemplate) => self.tag(LAUNCHED_FROM) == Some(&other.id),
+            (Detail::Instance { .. }, Detail::LaunchTemplate { .. }) => self.tag(LAUNCHED_FROM) == Some(&other.id),
             (Detail::Instance { profile_arn, .. }, Detail::InstanceProfile { arn, .. }) => {
                 profile_arn.as_ref() == Some(arn)
             }
@@ -149,6 +187,15 @@ impl Resource {
     pub fn created_at(&self) -> Option<Timestamp> {
         self.created.or_else(|| read_time(self.tag("node.k8s.amazonaws.com/createdAt")?))
     }
+}
+
+/// Whether that cluster's Karpenter would give an instance profile this name.
+pub fn is_karpenters_profile(name: &str, cluster: &str) -> bool {
+    name.rsplit_once('_').is_some_and(|(start, end)| start == cluster && is_number(end))
+}
+
+fn is_number(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 fn the_one<'a>(mut names: impl Iterator<Item = &'a str>) -> Option<&'a str> {

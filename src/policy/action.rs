@@ -1,20 +1,22 @@
 //! Every change that a plan can ask for.
 
-use crate::model::{Annotations, Block, Conditions, ObjectRef, Pod, Post, Reason, Record};
-use std::time::Duration;
+use crate::model::{
+    Annotation, Annotations, Block, Cause, Conditions, ObjectRef, Pod, Post, Reason, Record, read_time,
+};
+use jiff::Timestamp;
 
 /// The names are the values of a metric's label.
 #[derive(Clone, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
 #[strum(serialize_all = "snake_case")]
 pub enum Action {
     Annotate(Annotations),
-    DeleteClaim,
+    DeleteClaim(Cause),
     /// Taint, label and annotate the Node of that name.
     Cordon(String, Annotations),
     DeleteNode(String),
     Evict(Vec<Pod>),
-    /// With this grace period, and regardless of budgets.
-    DeletePods(Vec<Pod>, Duration),
+    /// Regardless of budgets, and with until this deadline to stop.
+    DeletePods(Vec<Pod>, Timestamp),
     /// Taint the Node of that name, whose instance has ended.
     MarkOutOfService(String),
     /// Delete at once the pods of such a Node, which no kubelet will finish.
@@ -103,6 +105,40 @@ impl KubeEvent {
 }
 
 impl Action {
+    pub fn is_irreversible(&self) -> bool {
+        match self {
+            Self::DeleteClaim(_)
+            | Self::Cordon(..)
+            | Self::DeleteNode(_)
+            | Self::Evict(_)
+            | Self::DeletePods(..)
+            | Self::MarkOutOfService(_)
+            | Self::RemoveDeadPods(_)
+            | Self::Terminate(..)
+            | Self::ReleaseNode(_)
+            | Self::ReleaseClaim
+            | Self::Force(_) => true,
+            Self::Annotate(_)
+            | Self::SetConditions(_)
+            | Self::Record(_)
+            | Self::RecordAgain(_)
+            | Self::Notify(_)
+            | Self::NoteProgress(_)
+            | Self::TakeOver
+            | Self::TryEvict(_)
+            | Self::NotifyTenants(_)
+            | Self::WarnTenants(_)
+            | Self::Post(_) => false,
+        }
+    }
+
+    /// The deadline that it gives the claim, unless that is only `terminationGracePeriod`'s.
+    pub(super) fn our_deadline(&self) -> Option<Timestamp> {
+        let (Self::Annotate(annotations) | Self::Force(annotations)) = self else { return None };
+        let value = |wanted| annotations.iter().find(|(key, _)| *key == wanted)?.1.as_deref();
+        value(Annotation::DeadlineSetBy).and(read_time(value(Annotation::Deadline)?))
+    }
+
     pub(super) fn notify(reason: &'static str, message: impl Into<String>) -> Self {
         Self::Notify(KubeEvent { warning: false, ..KubeEvent::warning(reason, message) })
     }

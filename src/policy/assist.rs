@@ -13,6 +13,7 @@ use super::{
     plan::{Plan, Planned},
     posts, release,
     retry::Pace,
+    standstill,
     steps::{
         inspect::{Inspection, inspect},
         pods,
@@ -49,7 +50,11 @@ pub fn plan(cx: Context, claim: &Claim) -> Planned {
         }
         Explanation::Released => return Ok(Plan::ignore(release::ALREADY_RELEASED)),
         Explanation::Held(pause) => (pause, Timestamp::MAX),
-        Explanation::Free(pause) => {
+        Explanation::Free(mut pause) => {
+            if let Some(note) = standstill::note(cx, claim, &pause) {
+                return Ok(Plan::act(pause.step, vec![note]));
+            }
+            pause.since = standstill::since(cx, claim).map_or(pause.since, |since| since.max(pause.since));
             let takeover = pause.since.plus(ABANDONED_AFTER);
             (pause.waking_by(takeover), takeover)
         }

@@ -14,6 +14,7 @@ use super::{
     steps::inspect::{Inspection, inspect},
 };
 use crate::model::{Attachment, Ending, Hint, InstanceState, Node, Pod, TimeExt, mins, read_time, secs};
+use jiff::Timestamp;
 use std::time::Duration;
 
 /// The controller-manager takes under a second, if it is running.
@@ -92,17 +93,14 @@ fn applies(cx: Context) -> Result<bool, Need> {
     Ok(is_worth_trying && matches!(inspect(cx)?, Inspection::Gone(Ending::Terminated)))
 }
 
-/// A new machine of the same name adopts the Node as it is, with the dead one's provider id.
+/// A new machine of the same name adopts the Node as it is, with the dead one's provider id. It need not be Ready.
 fn may_have_a_kubelet(cx: Context) -> Result<bool, Need> {
-    if nodes(cx).iter().all(|node| !node.is_ready() || node.out_of_service().is_some()) {
-        return Ok(false);
-    }
-    let Some(heartbeat) = cx.facts.observed.heartbeat.ok_or(Need::Heartbeat)? else { return Ok(false) };
-    let is_from_before_the_end = match cx.facts.task.hint {
-        Hint::StateChange { state: InstanceState::Terminated, at: Some(ended), .. } => heartbeat < ended.plus(secs(1)),
-        _ => false,
-    };
-    Ok(!is_from_before_the_end && cx.now.after(heartbeat) < SILENT_AFTER)
+    let Some(heartbeat) = cx.facts.observed.heartbeat.ok_or(Need::Heartbeat)?.last else { return Ok(false) };
+    let is_after = |ended: Timestamp| heartbeat >= ended.plus(secs(1));
+    Ok(match cx.facts.task.hint {
+        Hint::StateChange { state: InstanceState::Terminated, at: Some(ended), .. } => is_after(ended),
+        _ => is_after(cx.gone_since()) || cx.now.after(heartbeat) < SILENT_AFTER,
+    })
 }
 
 fn nodes(cx: Context<'_>) -> Vec<&Node> {

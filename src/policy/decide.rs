@@ -1,17 +1,19 @@
 //! The way in: picks the plan that fits the message and the claim.
 
 use super::{
+    action::Action,
     assist,
-    config::Policy,
+    config::{Mode, Policy},
     context::Context,
     driver::Driver,
     escalate::escalate,
     facts::{Facts, Need},
-    interruptions, orphan,
+    guard, interruptions, orphan,
     outcome::Decision,
     own,
     plan::{Plan, Planned},
     posts,
+    steps::drain,
 };
 use crate::model::{Claim, ConditionType, Hint, InstanceState};
 use jiff::Timestamp;
@@ -25,7 +27,21 @@ pub fn decide(facts: &Facts, policy: &Policy, now: Timestamp) -> Result<Decision
         Some(claim) if claim.is_terminating() => while_terminating(cx, claim)?,
         Some(claim) => interruptions::plan(cx, claim)?,
     };
-    Ok(Decision { plan, made_at: now })
+    Ok(Decision { plan: guarded(cx, plan)?, made_at: now })
+}
+
+/// Guards fail closed: what cannot be undone needs each of its proofs, and is not done once a call has failed.
+fn guarded(cx: Context, mut plan: Plan) -> Planned {
+    if let Some(refusal) = Plan::after_failure(cx).filter(|_| plan.actions.iter().any(Action::is_irreversible)) {
+        return Ok(refusal);
+    }
+    if let Some(deadline) = plan.actions.iter().find_map(Action::our_deadline) {
+        plan.actions.splice(..0, drain::ahead_of_deadline(cx, deadline)?);
+    }
+    if cx.policy.mode != Mode::Observe {
+        guard::require_proofs(cx.facts, &plan.actions)?;
+    }
+    Ok(plan)
 }
 
 fn while_terminating(cx: Context, claim: &Claim) -> Planned {

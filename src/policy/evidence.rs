@@ -20,7 +20,8 @@ impl Facts {
             return None;
         }
         let ReadAt { cache, claim, nodes, pods } = self.observed.read_at;
-        let oldest = [self.described_at(), cache, claim, nodes, pods].into_iter().flatten().min()?;
+        let heartbeat = self.observed.heartbeat.map(|heartbeat| heartbeat.read_at);
+        let oldest = [self.described_at(), cache, claim, nodes, pods, heartbeat].into_iter().flatten().min()?;
         Some(oldest.plus(FRESH_FOR))
     }
 
@@ -37,33 +38,27 @@ impl Facts {
             // They were read for those pods' namespaces, and just after them.
             (self.observed.pods, self.observed.budgets) = (None, None);
         }
+        self.observed.heartbeat.take_if(|heartbeat| is_old(heartbeat.read_at));
         self.observed.read_at.claim.take_if(|at| is_old(*at));
         self.observed.read_at.nodes.take_if(|at| is_old(*at));
     }
 
     fn needs_fresh_evidence(&self, action: &Action) -> bool {
         match action {
-            Action::Terminate(..) | Action::DeleteClaim | Action::Force(_) => true,
             // A claim's deletion cannot be undone, but an orphan can get a claim.
             Action::Cordon(..) | Action::DeleteNode(_) | Action::Evict(_) | Action::DeletePods(..) => {
-                self.observed.claim.is_none() && !self.is_terminated()
+                self.is_live_and_claimless()
             }
-            // "Not found" can be withdrawn.
+            // "Not found" can be withdrawn, and `terminated` cannot.
             Action::ReleaseNode(_) | Action::ReleaseClaim => !self.is_terminated(),
-            // `terminated` cannot be.
-            Action::MarkOutOfService(_) | Action::RemoveDeadPods(_) => false,
-            Action::Annotate(_)
-            | Action::SetConditions(_)
-            | Action::Record(_)
-            | Action::RecordAgain(_)
-            | Action::Notify(_)
-            | Action::NoteProgress(_)
-            | Action::TakeOver
-            | Action::TryEvict(_)
-            | Action::NotifyTenants(_)
-            | Action::WarnTenants(_)
-            | Action::Post(_) => false,
+            // It follows the taint, which a running kubelet's pods do not outlast either.
+            Action::RemoveDeadPods(_) => false,
+            other => other.is_irreversible(),
         }
+    }
+
+    pub(super) fn is_live_and_claimless(&self) -> bool {
+        self.observed.claim.is_none() && !self.is_terminated()
     }
 
     pub(super) fn is_terminated(&self) -> bool {

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::model::{
     Annotations, Attachment, Budget, Cause, Claim, ClusterName, Description, Eviction, Fault, Instance, InstanceId,
-    Node, Pod, Protection, Provider, Reason, Task, Uid, ZonalShifts,
+    Node, Pod, Protection, Provider, Reason, Record, Task, Uid, ZonalShifts,
 };
 use jiff::Timestamp;
 use std::{collections::BTreeMap, sync::Arc};
@@ -65,16 +65,26 @@ pub struct Observed {
     pub kept_volumes: Option<Vec<String>>,
     pub identity: Option<Identity>,
     pub claims: Option<Arc<[Arc<Claim>]>>,
+    /// Whether `claims` has all that a consistent list showed, and not only what the watch has.
+    pub claims_are_listed: bool,
+    /// The cluster's instances that have not ended, and that no claim names.
+    pub claimless: Option<Arc<[Instance]>>,
     /// The permission to read it is optional, so a refusal is an answer too.
     pub protection: Option<Result<Option<Protection>, Fault>>,
     /// By namespace, for the pods that have no owner label of their own.
     pub owners: Option<BTreeMap<String, String>>,
     pub zonal_shifts: Option<ZonalShifts>,
-    /// When a kubelet last renewed the Lease of one of the Nodes, if ever.
-    pub heartbeat: Option<Option<Timestamp>>,
+    pub heartbeat: Option<Heartbeat>,
 
     pub read_at: ReadAt,
     pub described_before: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Heartbeat {
+    /// When a kubelet last renewed the Lease of one of the Nodes, if ever.
+    pub last: Option<Timestamp>,
+    pub read_at: Timestamp,
 }
 
 /// When each read was asked for, since its answer is no newer than that. `None` means not read.
@@ -98,6 +108,8 @@ pub struct Answers {
     pub tainted_at: Option<Timestamp>,
     pub out_of_service_refused: bool,
     pub recorded: bool,
+    /// Several replicas may send a claim's record. The one that removes the finalizer counts it.
+    pub counts_on_release: Option<Box<Record>>,
     /// The pods that were deleted for the deadline, as `namespace/name`.
     pub forced_pods: Vec<String>,
     /// The pods and budgets that were to get an Event, and whether all that were sent with each now exist.
@@ -129,8 +141,11 @@ pub enum Need {
     Owners,
     KeptVolumes,
     Identity,
-    /// All claims, as they are at some moment after this is asked.
+    /// All claims, once the cache is known to be caught up.
     Claims,
+    /// The same, with what a consistent list adds.
+    ListedClaims,
+    Claimless,
     Protection,
     ZonalShifts,
     Heartbeat,

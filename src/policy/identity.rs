@@ -1,6 +1,6 @@
 //! Whether the credentials, the region, the kubeconfig and the cluster name describe one cluster.
 
-use super::config::Policy;
+use super::{config::Policy, refusal::Refusal};
 use crate::model::{Claim, Description, Fault, Instance, InstanceId, Node, Provider};
 use std::sync::Arc;
 
@@ -11,11 +11,23 @@ const SAMPLE_SIZE: usize = 200;
 pub enum Identity {
     /// A claim or Node matches a visible instance with this cluster's tag.
     Matched,
-    Unmatched {
-        /// The settings vouch for it: by `--account-id`, or because EKS named the API server.
-        account: bool,
-        mismatch: Option<Mismatch>,
+    /// EKS names this API server as the cluster's, or there is no API server that could be another's.
+    Vouched,
+    /// Nothing ties the API server to the cluster's instances. An account does not, since it may hold many clusters.
+    Unconfirmed {
+        account_id_matches: bool,
+        eks: EksDoubt,
     },
+    Wrong(Mismatch),
+}
+
+/// Why EKS does not vouch for the API server.
+#[derive(Clone, Debug, PartialEq)]
+pub enum EksDoubt {
+    /// It has no cluster of that name, which is also true of a self-managed one.
+    NoSuchCluster,
+    AnotherServer,
+    Unanswered(Fault),
 }
 
 /// Positive evidence of a wrong setting.
@@ -26,60 +38,64 @@ pub enum Mismatch {
     Account { node: String },
 }
 
-/// Why an identity is not confirmed.
-#[derive(Debug, thiserror::Error)]
-#[error("{finding}. {advice}")]
-pub struct Doubt {
-    pub finding: String,
-    pub advice: &'static str,
-}
-
 impl Identity {
-    /// Whether "not found" and "has no claim" can be believed. The right account does not make up for
-    /// evidence of the wrong kubeconfig, with which every instance would be both.
+    /// Whether "has no claim" can be believed. With another cluster's kubeconfig, it is true of every instance.
     pub fn is_confirmed(&self) -> bool {
-        matches!(self, Self::Matched | Self::Unmatched { account: true, mismatch: None })
+        matches!(self, Self::Matched | Self::Vouched)
+    }
+
+    /// Whether EC2's "not found" can be believed.
+    pub fn is_right_account(&self) -> bool {
+        self.is_confirmed() || *self == Self::Unconfirmed { account_id_matches: true, eks: EksDoubt::NoSuchCluster }
+    }
+
+    /// Whether a cluster of this name may be at work behind another API server.
+    pub fn may_be_elsewhere(&self) -> bool {
+        !self.is_confirmed() && !matches!(self, Self::Unconfirmed { eks: EksDoubt::NoSuchCluster, .. })
     }
 
     pub fn mismatch(&self) -> Option<&Mismatch> {
-        match self {
-            Self::Matched => None,
-            Self::Unmatched { mismatch, .. } => mismatch.as_ref(),
-        }
+        if let Self::Wrong(mismatch) = self { Some(mismatch) } else { None }
     }
 
-    pub fn doubt(&self, policy: &Policy) -> Doubt {
+    pub fn doubt(&self, policy: &Policy) -> Refusal {
         let (cluster, region) = (&policy.cluster, &policy.region);
-        match self.mismatch() {
-            Some(Mismatch::Cluster { instance, owner }) => Doubt {
-                finding: format!(
+        let unmatched = format!("no claim or Node matches a visible instance of cluster {cluster} in {region}");
+        match self {
+            Self::Wrong(Mismatch::Cluster { instance, owner }) => Refusal::new(
+                format!(
                     "this kubeconfig's cluster runs on instances tagged for cluster {owner} (such as {instance}), \
                      not {cluster}"
                 ),
-                advice: "Check --cluster-name and the kubeconfig",
-            },
-            Some(Mismatch::Region { zone }) => Doubt {
-                finding: format!("this kubeconfig's cluster runs in zone {zone}, but the AWS region is {region}"),
-                advice: "Check AWS_REGION and the kubeconfig",
-            },
-            Some(Mismatch::Account { node }) => Doubt {
-                finding: format!(
+                "Check --cluster-name and the kubeconfig",
+            ),
+            Self::Wrong(Mismatch::Region { zone }) => Refusal::new(
+                format!("this kubeconfig's cluster runs in zone {zone}, but the AWS region is {region}"),
+                "Check AWS_REGION and the kubeconfig",
+            ),
+            Self::Wrong(Mismatch::Account { node }) => Refusal::new(
+                format!(
                     "Node {node} is Ready, yet these credentials see no instance of cluster {cluster} behind any Node \
                      or claim in {region}"
                 ),
-                advice: "Check the AWS account and the kubeconfig",
-            },
-            None => Doubt {
-                finding: format!(
-                    "no claim or Node matches a visible instance of cluster {cluster} in {region}, so the AWS account \
-                     or the kubeconfig may be wrong"
-                ),
-                advice: if policy.entry.is_some() {
-                    "If both are right, set eks = true in its entry, or wait until it has an instance"
-                } else {
-                    "If both are right, set --account-id"
-                },
-            },
+                "Check the AWS account and the kubeconfig",
+            ),
+            Self::Unconfirmed { eks: EksDoubt::AnotherServer, .. } => Refusal::new(
+                format!("{unmatched}, and EKS names another API server for that cluster"),
+                "Check the kubeconfig, or set --eks to use that server",
+            ),
+            Self::Unconfirmed { eks: EksDoubt::Unanswered(fault), .. } => {
+                let refusal = Refusal::unanswered("whether EKS names this API server", fault);
+                Refusal { cause: format!("{unmatched}, and we {}", refusal.cause), ..refusal }
+            }
+            Self::Unconfirmed { account_id_matches: false, .. } => Refusal::new(
+                format!("{unmatched}, and EKS has no such cluster, so the AWS account or the kubeconfig may be wrong"),
+                "Check both, and state the account with --account-id",
+            ),
+            Self::Unconfirmed { .. } | Self::Matched | Self::Vouched => Refusal::new(
+                format!("{unmatched}, and EKS has no such cluster, so this may be another cluster's kubeconfig"),
+                "Check the kubeconfig, or wait until one of its Nodes runs on EC2",
+            ),
         }
     }
 }
@@ -105,22 +121,21 @@ impl Sample {
         self.providers().filter_map(|provider| Some((provider.instance()?, provider.zone()))).collect()
     }
 
-    /// `descriptions` are those of `instances`, and `account` is whether the settings vouch for it.
+    /// `descriptions` are those of `instances`. `None` where they say nothing either way.
     pub fn judge(
         &self,
         descriptions: &[Result<Description, Fault>],
-        account: bool,
         policy: &Policy,
-    ) -> Result<Identity, Fault> {
+    ) -> Result<Option<Identity>, Fault> {
         let visible: Vec<&Instance> = descriptions.iter().flatten().filter_map(Description::instance).collect();
         if visible.iter().any(|instance| instance.is_in(&policy.cluster)) {
-            return Ok(Identity::Matched);
+            return Ok(Some(Identity::Matched));
         }
         // One zone's failure does not matter to a match, but without one it could be hiding it.
         if let Some(fault) = descriptions.iter().find_map(|description| description.as_ref().err()) {
             return Err(fault.clone());
         }
-        Ok(Identity::Unmatched { account, mismatch: self.mismatch(&visible, policy) })
+        Ok(self.mismatch(&visible, policy).map(Identity::Wrong))
     }
 
     fn mismatch(&self, visible: &[&Instance], policy: &Policy) -> Option<Mismatch> {

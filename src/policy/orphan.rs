@@ -143,10 +143,10 @@ fn drive<'a>(cx: Context<'a>, assessment: Assessment<'a>) -> Planned {
 fn if_unclaimed(cx: Context, plan: Plan) -> Planned {
     let claims = cx.all_claims()?;
     let instance = cx.facts.instance().ok_or(Need::Instance)?;
-    if instance.is_claimed(claims) {
+    if instance.is_claimed(claims, cx.now) {
         return Ok(Plan::ignore("the instance has a claim"));
     }
-    if instance.may_be_launching_for(claims) && !is_begun(cx) {
+    if instance.may_be_launching_for(claims, cx.now) && !is_begun(cx) {
         let why = "the instance may belong to a claim in mid-launch";
         // The fleet's next sweep looks again. A command has no next sweep.
         return Ok(match cx.facts.order {
@@ -161,9 +161,6 @@ fn terminate(cx: Context, instance: &Instance) -> Planned {
     let task = &cx.facts.task;
     let pause = match &cx.facts.answers.terminate {
         None => {
-            // Listing the claims also catches the cache up, so it comes first.
-            cx.all_claims()?;
-            terminate::require_live_objects(cx)?;
             let mut attempt = Attempt::after(task.memory.blocked);
             if attempt == Attempt::First && cx.facts.terminated_at().is_some() {
                 attempt = Attempt::AfterNoEffect;

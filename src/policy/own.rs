@@ -165,7 +165,6 @@ fn terminate(cx: Context, claim: &Claim, instance: &Instance) -> Planned {
     }
     match &cx.facts.answers.terminate {
         None => {
-            terminate::require_live_objects(cx)?;
             let attempt = Attempt::after(claim.conditions.block_reason());
             Ok(Plan::act(Step::Terminate, vec![Action::Terminate(attempt, Allowance::Whole)]))
         }

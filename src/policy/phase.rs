@@ -53,8 +53,6 @@ pub struct Removals<'a> {
     pub evict: Vec<&'a Pod>,
     /// Those whose grace period would otherwise outlast the deadline.
     pub delete: Vec<&'a Pod>,
-    /// What is left for them until the deadline.
-    pub grace: Duration,
 }
 
 #[derive(Debug)]
@@ -75,6 +73,8 @@ pub struct Drain<'a> {
 pub enum Blocker<'a> {
     // The instance cannot be confirmed.
     InvalidProviderId(&'a str),
+    /// The claim has no provider id, and this instance may have been launched for it.
+    UnrecordedLaunch(&'a InstanceId),
     WrongRegion {
         instance: &'a InstanceId,
         zone: &'a str,

@@ -98,7 +98,7 @@ pub fn needs_a_person(reason: Reason, facts: &Facts) -> bool {
         | Reason::WrongRegion => true,
         // For an orphan that has just been listed, it is a stale read.
         Reason::InstanceNotVisible => {
-            facts.claim().is_some() && !facts.observed.identity.as_ref().is_some_and(Identity::is_confirmed)
+            facts.claim().is_some() && !facts.observed.identity.as_ref().is_some_and(Identity::is_right_account)
         }
         // A drain stops waiting for a pod's finalizer by itself.
         Reason::Finalizer => facts.claim().is_some_and(|claim| !claim.meta.has_finalizer()),

@@ -17,6 +17,8 @@ pub struct Survey {
     pub dead_claims: Vec<Hint>,
     /// Instances with no claim that are on their way out, such as orphans that an earlier run terminated.
     pub shutting_down: Vec<InstanceId>,
+    /// All that have not ended and have no claim, whatever their age.
+    pub claimless: Vec<Instance>,
     /// Karpenter instances of this cluster that are alive.
     pub alive: usize,
     limit: usize,
@@ -26,15 +28,18 @@ impl Survey {
     /// `claims` must have been listed after `instances`, or a launch in between would look like a leak.
     pub fn take(instances: &[Instance], claims: &[Arc<Claim>], policy: &Policy, now: Timestamp) -> Self {
         let ours = || instances.iter().filter(|instance| instance.is_karpenters_in(&policy.cluster));
-        let alive = || ours().filter(|instance| instance.state.is_alive());
         let claimed: HashSet<_> = claims.iter().filter_map(|claim| claim.instance()).collect();
         let unnamed: Vec<_> = claims.iter().filter(|claim| claim.instance().is_none()).cloned().collect();
         let is_old = |instance: &Instance| now.after(instance.launched.unwrap_or(now)) >= policy.orphan_min_age;
-        let (undecided, mut orphans): (Vec<_>, Vec<_>) = alive()
-            .filter(|instance| is_old(instance) && !claimed.contains(&instance.id))
-            .filter(|instance| !instance.is_claimed(&unnamed))
+        let claimless: Vec<_> = ours()
+            .filter(|instance| instance.state != InstanceState::Terminated && !claimed.contains(&instance.id))
+            .filter(|instance| !instance.is_claimed(&unnamed, now))
             .cloned()
-            .partition(|instance| instance.may_be_launching_for(&unnamed));
+            .collect();
+        let (undecided, mut orphans): (Vec<_>, Vec<_>) = (claimless.iter())
+            .filter(|instance| instance.state.is_alive() && is_old(instance))
+            .cloned()
+            .partition(|instance| instance.may_be_launching_for(&unnamed, now));
         orphans.sort_by(|a, b| (a.launched, &a.id).cmp(&(b.launched, &b.id)));
 
         let states: HashMap<_, _> = ours().map(|instance| (&instance.id, instance.state)).collect();
@@ -48,9 +53,9 @@ impl Survey {
         let is_going =
             |instance: &&Instance| instance.state == InstanceState::ShuttingDown && !claimed.contains(&instance.id);
         let shutting_down = ours().filter(is_going).map(|instance| instance.id.clone()).collect();
-        let alive = alive().count();
+        let alive = ours().filter(|instance| instance.state.is_alive()).count();
         let limit = policy.max_orphans.unwrap_or((alive / 5).max(5));
-        Self { orphans, undecided, dead_claims: dead_claims.collect(), shutting_down, alive, limit }
+        Self { orphans, undecided, dead_claims: dead_claims.collect(), shutting_down, claimless, alive, limit }
     }
 
     /// Why no orphan may be ended, if none may.
@@ -84,8 +89,8 @@ impl Survey {
 
 impl Instance {
     /// A claim that has no usable provider id still protects the instance that is tagged with its name.
-    pub fn is_claimed(&self, claims: &[Arc<Claim>]) -> bool {
-        claims.iter().any(|claim| match &claim.provider {
+    pub fn is_claimed(&self, claims: &[Arc<Claim>], now: Timestamp) -> bool {
+        claims.iter().filter(|claim| !claim.has_lost_track(now)).any(|claim| match &claim.provider {
             Provider::Ec2 { instance, .. } => *instance == self.id,
             Provider::Invalid(text) if text.contains(self.id.as_str()) => true,
             Provider::Unset | Provider::Invalid(_) => self.claim_name.as_ref() == Some(&claim.meta.name),
@@ -93,12 +98,15 @@ impl Instance {
     }
 
     /// The tag with the claim's name comes only once the Node has registered. Until then, any claim of its NodePool
-    /// that has no provider id may be its own.
-    pub fn may_be_launching_for(&self, claims: &[Arc<Claim>]) -> bool {
-        let nodepool = self.nodepool.as_deref().unwrap_or_default();
+    /// that has no provider id yet may be its own.
+    pub fn may_be_launching_for(&self, claims: &[Arc<Claim>], now: Timestamp) -> bool {
         let is_launching = |claim: &Arc<Claim>| {
-            claim.provider == Provider::Unset && claim.nodepool.as_deref().unwrap_or_default() == nodepool
+            claim.provider == Provider::Unset && !claim.has_lost_track(now) && self.is_of_nodepool_of(claim)
         };
         self.claim_name.is_none() && claims.iter().any(is_launching)
+    }
+
+    pub(super) fn is_of_nodepool_of(&self, claim: &Claim) -> bool {
+        self.nodepool.as_deref().unwrap_or_default() == claim.nodepool.as_deref().unwrap_or_default()
     }
 }

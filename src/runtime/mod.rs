@@ -5,10 +5,12 @@ mod bucket;
 mod clock;
 mod outage;
 mod recent;
+mod shared_read;
 mod slots;
 
 pub use bucket::Bucket;
 pub use clock::Clock;
 pub use outage::Outage;
 pub use recent::Recent;
+pub use shared_read::SharedRead;
 pub use slots::{SLOW_PASS, step_aside_when_slow};

@@ -119,3 +119,33 @@ async fn dead_letters_survive_being_listed_on_rabbitmq_3() {
     world.cli("dlq replay --limit 2").await.expect(0, &["Moved 2 messages"]);
     assert_eq!(rabbit.take(&format!("{name}.dead")).await.len(), 3);
 }
+
+#[tokio::test]
+async fn a_kubeconfig_list_skips_a_file_that_is_absent() {
+    let mut world = World::start().await;
+    world.env.insert("KUBECONFIG", format!("/absent:{}", world.env["KUBECONFIG"]));
+    world.cli("check").await.expect(0, &["Of 0 Karpenter Nodes"]);
+    world.cli("check --kubeconfig /absent").await.expect(2, &["/absent"]);
+    world.env.insert("KUBECONFIG", "/absent:/missing".into());
+    world.cli("check").await.expect(2, &["there is none at /absent or /missing"]);
+}
+
+#[tokio::test]
+async fn a_login_that_hangs_or_fails_is_named_and_ended_and_its_secrets_are_not_shown() {
+    let mut world = World::start().await;
+    let mut log_in_by = async |script: &str| {
+        let mut config: Value = serde_json::from_str(&kubeconfig(&world.cluster.url(), "")).unwrap();
+        let exec =
+            json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "/bin/sh", "args": ["-c", script]});
+        config["users"][0]["user"] = json!({"exec": exec});
+        world.env.insert("KUBECONFIG", world.scratch.write("login", config.to_string()));
+        world.cli("check").await
+    };
+    let credential = json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": ADMIN_TOKEN}});
+    log_in_by(&format!("echo '{credential}'")).await.expect(0, &["Of 0 Karpenter Nodes"]);
+    // The command would not be seen to end while the plugin's child kept its stderr open.
+    let hung =
+        log_in_by("/bin/sleep 600; echo hunter2").await.expect(2, &["`/bin/sh` failed: it did not finish in 20 s"]);
+    let failed = log_in_by("echo hunter2; exit 3").await.expect(2, &["`/bin/sh` failed: exit status: 3"]);
+    assert!(!hung.stderr.contains("hunter2") && !failed.stderr.contains("hunter2"));
+}

@@ -176,6 +176,9 @@ async fn a_cluster_with_no_instance_is_known_by_its_profile_and_a_login_that_han
     let exec = json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "/bin/sh", "args": ["-c", "exec /bin/sleep 40 2>&-"]});
     kubeconfig["users"][0]["user"] = json!({"exec": exec});
     world.env.insert("KUBECONFIG", world.scratch.write("login", kubeconfig.to_string()));
-    let ran = world.cli("audit --regions us-west-2").await.expect(0, &["its login did not finish"]);
+    let ran = world
+        .cli("audit --regions us-west-2")
+        .await
+        .expect(0, &["the login command `/bin/sh` failed: it did not finish"]);
     assert!(ran.stdout.contains("teardown"), "{ran:#?}");
 }

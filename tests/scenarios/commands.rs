@@ -239,8 +239,10 @@ async fn teardown_refuses_beside_karpenter_can_be_interrupted_and_names_what_is_
     assert_eq!(world.history(&held).versions.pop().unwrap()["metadata"]["annotations"][DEADLINE], deadline);
 
     world.ec2.edit(&protected, |machine| machine.protected = false);
+    // No Node is left to show that this API server is the cluster's.
+    world.cli("teardown --yes --account-id 123456789012").await.expect(1, &["nothing was changed", "--no-cluster"]);
     world
-        .cli("teardown --yes --account-id 123456789012")
+        .cli("teardown --yes --account-id 123456789012 --no-cluster")
         .await
         .expect(0, &["No Karpenter instance of cluster blue is left"]);
     assert!(orphans.iter().chain([&protected]).all(|id| world.ec2.state(id) == "terminated"));

@@ -12,6 +12,7 @@ mod chart;
 mod commands;
 mod dead_letters;
 mod drain;
+mod fail_closed;
 mod first_look;
 mod fleet;
 mod forcing;

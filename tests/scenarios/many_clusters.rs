@@ -129,12 +129,15 @@ async fn an_entry_with_anothers_kubeconfig_writes_nothing_and_ends_nothing() {
     assert_eq!(reaper.stop().await, 0);
     assert!(estate.sites.iter().all(|site| !site.gateway.wrote_anything()));
 
-    // With no Node to contradict it, the right account_id would do for a single cluster.
+    // No Node contradicts the entry now, and nothing confirms it either.
     let anchor = format!("{NODES}/anchor");
     estate.sites[0].cluster.patch(&anchor, json!({"metadata": {"finalizers": null}})).await;
     estate.sites[0].cluster.delete(&anchor).await;
     estate.list(equal);
-    estate.cli("sweep --cluster-name far --terminate --yes").await.expect(1, &["may not be orphans", "eks = true"]);
+    estate
+        .cli("sweep --cluster-name far --terminate --yes")
+        .await
+        .expect(1, &["may not be orphans", "EKS has no such cluster"]);
     let reaper = estate.spawn(flags).ready().await;
     estate.sites[0].until_released(&[&deleted[0]]).await;
     reaper.until_readyz_says("cluster far: identity: no claim or Node matches").await;

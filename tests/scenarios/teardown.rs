@@ -64,6 +64,8 @@ async fn all_removes_what_is_provably_the_clusters_and_nothing_else_as_its_dry_r
         seed.profile("blue_5678", "/", "nodes", of_profile("blue", REGION)).await,
         seed.interface(None, of_cni(None, &left.instance)).await,
         seed.interface(None, of_cni(Some("blue"), LONG_GONE)).await,
+        seed.interface_described("aws-k8s-trunk-eni", None, of_trunk("blue")).await,
+        seed.interface_described("aws-k8s-branch-eni", None, of_trunk("blue")).await,
     ];
     let only_listed = [
         seed.volume(owned_by("blue")).await,
@@ -81,6 +83,7 @@ async fn all_removes_what_is_provably_the_clusters_and_nothing_else_as_its_dry_r
         seed.interface(None, of_cni(Some("blue"), &managed)).await,
         seed.interface(None, of_cni(Some("blue-2"), LONG_GONE)).await,
         seed.interface(None, of_cni(None, LONG_GONE)).await,
+        seed.interface_described("aws-k8s-trunk-eni", None, of_trunk("blue-2")).await,
         seed.volume(owned_by("blue-2")).await,
         managed,
     ];
@@ -90,7 +93,7 @@ async fn all_removes_what_is_provably_the_clusters_and_nothing_else_as_its_dry_r
 
     let foreseen = world.cli("teardown --all --dry-run -o json").await.expect(0, &["nothing was changed"]).json();
     assert!(!world.gateway.wrote_anything() && seed.existing(&ours).await == ours);
-    world.cli("teardown --all").await.expect(2, &["It then removes 9 other things", "no terminal"]);
+    world.cli("teardown --all").await.expect(2, &["It then removes 11 other things", "no terminal"]);
     let done = world.cli("teardown --all --yes -o json").await.expect(0, &[]).json();
 
     assert_eq!(seed.existing(&ours).await, [""; 0]);
@@ -109,6 +112,35 @@ async fn all_removes_what_is_provably_the_clusters_and_nothing_else_as_its_dry_r
     let mut unused = account.rules().allowed.clone().unwrap();
     unused.retain(|action| !account.rules().asked.contains(action));
     assert_eq!(Vec::from_iter(unused), ["ec2:DescribeInstanceAttribute", "eks:DescribeCluster"]);
+}
+
+#[tokio::test]
+async fn what_may_be_the_users_is_listed_and_left_however_often_it_runs_with_or_without_the_cluster() {
+    let (world, account, seed) = start().await;
+    seed.role("nodes").await;
+    let left = leave(&world, &seed, None).await;
+    world.cluster.node_class("custom", json!({"instanceProfile": "supplied"})).await;
+    let once_tagged = || of_cni(Some("blue"), LONG_GONE);
+    let hands_off = [once_tagged(), tags(&[("node.k8s.amazonaws.com/no_manage", "true")])].concat();
+    let mut theirs = [
+        seed.profile("supplied", "/", "nodes", of_profile("blue", REGION)).await,
+        seed.profile("blue_2026", "/teams/", "nodes", of_profile("blue", REGION)).await,
+        seed.template_named("copied-from-karpenter", karpenters("blue")).await,
+        seed.interface_described("fixed address for the licence server", None, once_tagged()).await,
+        seed.interface_described("copied tags", None, of_trunk("blue")).await,
+        seed.interface(None, hands_off).await,
+    ];
+    theirs.sort();
+    for flags in ["", "", "--no-cluster"] {
+        let line = format!("teardown --all --yes -o json --account-id {} {flags}", account.id);
+        let report = world.cli(&line).await.expect(0, &[]).json();
+        let listed = report["left"].as_array().unwrap();
+        let mut names: Vec<_> = listed.iter().map(|one| one["name"].as_str().unwrap()).collect();
+        names.sort();
+        assert!(names == theirs && listed.iter().all(|one| one["command"].is_null()), "{report}");
+        assert_eq!(seed.existing(&theirs.each_ref()).await, theirs.each_ref());
+        assert!(seed.existing(&left.ids()).await.is_empty() && world.cluster.names(NODE_CLASSES).await.is_empty());
+    }
 }
 
 #[tokio::test]
@@ -187,10 +219,10 @@ async fn a_wrong_name_or_a_namesakes_account_removes_nothing() {
     world.cluster.node_class("default", json!({})).await;
     world.cluster.nodepool("default", "karpenter.k8s.aws", "EC2NodeClass").await;
     seed.eks_cluster("blue").await;
-    world.cli("teardown --all --yes").await.expect(1, &["EKS cluster blue is not at", "set --account-id"]);
+    let line = format!("teardown --all --yes --account-id {}", account.id);
+    world.cli(&line).await.expect(1, &["nothing was changed", "EKS names another API server"]);
 
     world.cluster.patch(&format!("{NODE_CLASSES}/default"), json!({"status": {"instanceProfile": profile}})).await;
-    let line = format!("teardown --all --yes --account-id {}", account.id);
     world.cli(&format!("{line} --cluster-name blu")).await.expect(1, &["blue_1, which is of another cluster name"]);
 
     seed.delete_eks_cluster("blue").await;
@@ -239,7 +271,7 @@ async fn without_the_cluster_it_clears_aws_unless_eks_calls_the_cluster_active()
     let line = format!("teardown --all --no-cluster --account-id {}", account.id);
     world.cli(&format!("{line} --yes")).await.expect(1, &["EKS says that cluster blue is ACTIVE", "--even-if-live"]);
     account.rules().denied = vec!["eks:DescribeCluster".into()];
-    world.cli(&line).await.expect(2, &["so it goes on: eks:DescribeCluster answered AccessDenied", "no terminal"]);
+    world.cli(&line).await.expect(1, &["eks:DescribeCluster answered AccessDenied", "--even-if-live"]);
     assert_eq!(seed.existing(&left.ids()).await, left.ids());
 
     account.rules().denied.clear();

@@ -85,23 +85,30 @@ async fn a_stopped_instance_a_namesake_node_and_the_setting_each_leave_them_alon
 #[tokio::test]
 async fn a_node_that_a_new_machine_has_adopted_is_not_marked_and_one_that_falls_silent_is() {
     let world = World::start().await;
-    let claims = [world.node("adopted", plain()).await, world.node("silent", plain()).await];
+    let adopted = ["adopted", "adopted-unready"];
+    let mut claims = vec![world.node("silent", plain()).await];
+    for name in adopted {
+        claims.push(world.node(name, plain()).await);
+        world.pod_with_mounted_volume(name, name).await;
+    }
+    world.mark_unready("adopted-unready").await;
     let heartbeat = |name: &str| json!({"metadata": {"name": name}, "spec": {"renewTime": format!("{:.6}", jiff::Timestamp::now())}});
     let attachment = world.pod_with_mounted_volume("db", "silent").await;
-    world.pod_with_mounted_volume("live", "adopted").await;
     let _reaper = world.run("--mode own").await;
     for claim in &claims {
         world.cluster.create(LEASES, heartbeat(&claim.name)).await;
         world.ec2.set_state(&claim.instance, "terminated");
     }
     world.delete(&refs(&claims)).await;
-    until("both are released", async || {
-        world.cluster.patch(&format!("{LEASES}/adopted"), heartbeat("adopted")).await;
-        world.released_count() == 2
+    until("all are released", async || {
+        for name in adopted {
+            world.cluster.patch(&format!("{LEASES}/{name}"), heartbeat(name)).await;
+        }
+        world.released_count() == 3
     })
     .await;
     assert!(is_detaching(&world, &attachment).await);
-    assert!(world.cluster.get(&format!("{PODS}/live")).await.is_some());
+    assert_eq!(world.cluster.names(PODS).await, adopted);
     let mut writes = world.gateway.writes().into_iter().filter(|write| write.path.contains("adopted"));
     assert!(writes.all(|write| !write.body.to_string().contains(OUT_OF_SERVICE)));
 }

@@ -221,7 +221,7 @@ fn apply(world: &mut World, shared: &Shared, write: Write, body: &Value) -> Resu
                 return Ok(Written::Nothing);
             }
             if !is_dry_run {
-                checks::pod_removed(world, &pod, &instance, grace.is_some());
+                checks::pod_removed(world, &pod, &instance, grace);
             }
             if pinned && grace.is_none() {
                 return Err(Fault::new(Class::Blocked(Reason::PodDisruptionBudget), Code::Refused, &pod.name));

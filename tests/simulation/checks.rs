@@ -136,14 +136,23 @@ pub fn node_written(world: &mut World, old: &Node, new: &Node, deleting: bool) {
     world.machines.get_mut(id).unwrap().cause_given |= deleting;
 }
 
-pub fn pod_removed(world: &mut World, pod: &Pod, id: &InstanceId, forced: bool) {
+/// `grace` is that of a deletion. An eviction has none.
+pub fn pod_removed(world: &mut World, pod: &Pod, id: &InstanceId, grace: Option<Duration>) {
     world.require(is_fair_game(world, id), format_args!("promise 4: pod {pod} is not on a Node that is going"));
-    let is_protected = pod.protected_until().is_some_and(|until| world.now() < until);
-    world.require(forced || !is_protected, format_args!("pod {pod} was evicted despite do-not-disrupt"));
-    let due = world
-        .claim_of(id)
-        .is_none_or(|claim| claim.deadline().is_some_and(|deadline| world.now().plus(pod.grace) >= deadline));
-    world.require(!forced || due, format_args!("pod {pod} was deleted before its time"));
+    let now = world.now();
+    let Some(grace) = grace else {
+        let is_protected = pod.protected_until().is_some_and(|until| now < until);
+        return world.require(!is_protected, format_args!("pod {pod} was evicted despite do-not-disrupt"));
+    };
+    let Some(claim) = world.claim_of(id) else { return };
+    // A stopping pod is given the deadline of a force just before the claim is.
+    let is_ahead_of_a_force = pod.deleted.is_some() && claim.meta.annotation(Annotation::ForceWarning).is_some();
+    let coming = is_ahead_of_a_force.then(|| world.sent_at.plus(world.policy.force.cluster.grace).minus(FRESH));
+    let deadline = claim.deadline().into_iter().chain(coming).min();
+    let is_due = deadline.is_some_and(|deadline| pod.deleted.is_some() || now.plus(pod.grace) >= deadline);
+    world.require(is_due, format_args!("pod {pod} was deleted before its time"));
+    let has_its_time = Some(pod.stopping_since.unwrap_or(now).plus(grace)) >= deadline.map(TimeExt::whole);
+    world.require(has_its_time, format_args!("promise 9: pod {pod} must stop before the deadline"));
 }
 
 pub fn dead_pod_removed(world: &mut World, pod: &Pod, id: &InstanceId) {

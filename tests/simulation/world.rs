@@ -365,8 +365,10 @@ impl World {
 
     /// Starts a pod's grace period, at some point of which its kubelet finishes it.
     pub fn stop_pod(&mut self, shared: &Shared, uid: &Uid, grace: Duration) {
-        let end = self.now().plus(grace).whole();
+        let now = self.now().whole();
         let Some(tenant) = self.tenants.iter_mut().find(|tenant| tenant.pod.uid == *uid) else { return };
+        // A shorter one counts from the first deletion.
+        let end = tenant.pod.stopping_since.get_or_insert(now).plus(grace).max(now);
         tenant.pod.deleted = Some(tenant.pod.deleted.map_or(end, |deleted| deleted.min(end)));
         let (uid, node) = (uid.clone(), tenant.node.clone());
         shared.after(up_to(grace.as_secs().clamp(1, 8)), move |world, _| {

@@ -167,6 +167,19 @@ impl Cluster {
         self.restart_api_server().await;
     }
 
+    /// Moves `creationTimestamp` or `deletionTimestamp` of a claim back, which only etcd lets anyone do.
+    pub async fn backdate(&self, claim: &str, field: &str, seconds: i64) {
+        let etcd = async |arguments: &[&str]| {
+            let mut etcdctl = tool("kubernetes", "etcdctl");
+            etcdctl.arg(format!("--endpoints=127.0.0.1:{}", self.servers.as_ref().unwrap().ports.1)).args(arguments);
+            output_of(etcdctl).await
+        };
+        let key = format!("/registry/karpenter.sh/nodeclaims/{claim}");
+        let mut stored: Value = serde_json::from_str(&etcd(&["get", "--print-value-only", &key]).await).unwrap();
+        stored["metadata"][field] = super::ago(seconds).into();
+        etcd(&["put", &key, &stored.to_string()]).await;
+    }
+
     /// In PEM.
     pub fn certificates(&self) -> Vec<u8> {
         std::fs::read(self.servers.as_ref().unwrap().scratch.path("certs/apiserver.crt")).unwrap()

@@ -9,7 +9,14 @@ use axum::{
 };
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use std::{sync::Arc, time::Instant};
+use std::{
+    convert::Infallible,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Instant,
+};
 
 #[derive(Clone, Debug)]
 pub struct Asked {
@@ -29,18 +36,29 @@ pub struct Gateway {
     api: Api,
     log: Arc<Mutex<Vec<Asked>>>,
     interception: Arc<Mutex<Option<Interception>>>,
+    lags: Arc<AtomicBool>,
 }
 
 impl Gateway {
     pub async fn to(api: &Api) -> Self {
-        let mut gateway =
-            Self { url: String::new(), api: api.clone(), log: Arc::default(), interception: Arc::default() };
+        let mut gateway = Self {
+            url: String::new(),
+            api: api.clone(),
+            log: Arc::default(),
+            interception: Arc::default(),
+            lags: Arc::default(),
+        };
         gateway.url = serve(Router::new().fallback(Self::forward).with_state(gateway.clone())).await;
         gateway
     }
 
     pub fn intercept(&self, pick: impl FnMut(&str, &str) -> Option<u16> + Send + 'static) {
         *self.interception.lock() = Some(Box::new(pick));
+    }
+
+    /// From now on a watch shows nothing and ends on time, as on an API server whose watch cache has fallen behind.
+    pub fn let_watches_lag(&self) {
+        self.lags.store(true, Relaxed);
     }
 
     pub fn stop_intercepting(&self) {
@@ -64,6 +82,11 @@ impl Gateway {
         let (mut head, body) = request.into_parts();
         let (method, path, at) = (head.method.to_string(), head.uri.to_string(), Instant::now());
         let body = to_bytes(body, usize::MAX).await.unwrap_or_default();
+        if let Some((_, rest)) = path.split_once("timeoutSeconds=").filter(|_| gateway.lags.load(Relaxed)) {
+            let lasts = super::secs(rest.split('&').next().unwrap().parse().unwrap());
+            let end = async move { Ok::<_, Infallible>(tokio::time::sleep(lasts).await).map(|()| "") };
+            return Body::from_stream(futures::stream::once(end)).into_response();
+        }
         let intercepted = gateway.interception.lock().as_mut().and_then(|pick| pick(&method, &path));
         head.headers.remove("host");
         head.headers.remove("authorization");

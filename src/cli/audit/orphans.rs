@@ -3,17 +3,14 @@
 use super::gather::{AuditedCluster, Eks};
 use crate::{
     cli::output::say,
-    cluster::{Api, Kube},
+    cluster::{Api, Kube, NoKubeconfig, kubeconfig},
     fleet::Connector,
-    model::{Claim, Fault, Instance, InstanceId, Kind, Node, printable, secs},
+    model::{Claim, Fault, Instance, InstanceId, Kind, Node, printable},
     policy::Survey,
 };
 use futures::future::join_all;
 use jiff::Timestamp;
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
-use tokio::time::timeout;
-
-const LONGEST_LOGIN: Duration = secs(20);
+use std::{collections::BTreeSet, sync::Arc};
 
 struct Reached {
     /// `None` for the current one.
@@ -30,7 +27,7 @@ struct Reached {
 pub async fn count(clusters: &mut [AuditedCluster], connector: &Connector) -> anyhow::Result<()> {
     let access = &connector.settings.access;
     if access.context.is_some()
-        || access.kubeconfig.is_some() && Kube::contexts(access.kubeconfig.as_deref()).is_empty()
+        || access.kubeconfig.is_some() && kubeconfig::contexts(access.kubeconfig.as_deref()).is_empty()
     {
         connector.kube().await?;
     }
@@ -73,7 +70,7 @@ fn contexts(clusters: &[AuditedCluster], connector: &Connector) -> Vec<Option<St
     }
     // As `aws eks update-kubeconfig` and eksctl write them, or plainly.
     let is_named = |text: &str| text.split(['/', '@', '.']).any(|word| clusters.iter().any(|found| found.name == word));
-    let named = Kube::contexts(access.kubeconfig.as_deref()).into_iter();
+    let named = kubeconfig::contexts(access.kubeconfig.as_deref()).into_iter();
     let named = named.filter(|(context, cluster)| is_named(context) || is_named(cluster));
     named.map(|(context, _)| Some(context)).chain([None]).collect()
 }
@@ -95,8 +92,10 @@ async fn reach(context: Option<String>, connector: &Connector) -> Option<Reached
 
 async fn connect(context: Option<String>, connector: &Connector) -> Option<Kube> {
     let name = context.as_deref().map_or("the current context".into(), |name| format!("context {}", printable(name)));
-    let kubeconfig = connector.settings.access.kubeconfig.as_deref();
-    let connect = Kube::connect(kubeconfig, context.as_deref(), connector.telemetry.clone());
-    let too_slow = |_| say(format_args!("No orphans are counted in {name}: its login did not finish"));
-    timeout(LONGEST_LOGIN, connect).await.map_err(too_slow).ok()?.ok()
+    let setting = connector.settings.access.kubeconfig.as_deref();
+    let kube = Kube::connect(setting, context.as_deref(), connector.telemetry.clone()).await;
+    if let Some(error) = kube.as_ref().err().filter(|error| !error.is::<NoKubeconfig>()) {
+        say(format_args!("No orphans are counted in {name}: {error}"));
+    }
+    kube.ok()
 }

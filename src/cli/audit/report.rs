@@ -79,7 +79,7 @@ impl AuditedCluster {
     fn teardown(&self) -> Option<String> {
         let is_suspect = match &self.eks {
             Eks::HasNone => true,
-            Eks::Has(cluster) => ["DELETING", "FAILED"].contains(&cluster.status.as_str()),
+            Eks::Has(cluster) => cluster.is_defunct(),
             Eks::NotAsked => false,
         };
         let has_more_than_volumes = self.items.iter().any(|item| item.resource.kind() != Kind::Volume);

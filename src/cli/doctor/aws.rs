@@ -88,25 +88,23 @@ pub async fn check(
 
     let Some(kube) = kube else { return Ok(()) };
     let cache = Arc::new(Cache::new(telemetry.metrics.clone()));
-    let cluster = Cluster::new(policy, Clock::System, telemetry.clone(), kube.clone(), cache, ec2);
-    if connector.vouches(account.is_ok_and(|actual| Some(actual) == settings.access.account_id)) {
-        cluster.identity_check.vouch();
-    }
+    let mut cluster = Cluster::new(policy, Clock::System, telemetry.clone(), kube.clone(), cache, ec2);
+    cluster.identity_check.witness = connector.witness(&kube);
+    cluster.identity_check.note_account_id(account.is_ok_and(|actual| Some(actual) == settings.access.account_id));
     let loaded = kube.load(&cluster.cache).await;
     match loaded.and(cluster.identity().await) {
         Err(fault) => report.fail("Identity", fault, "Fix the failures above, and run doctor again"),
         Ok(Identity::Matched) => report.ok("Identity", "these credentials see this cluster's instances"),
-        Ok(identity) if identity.is_confirmed() => {
-            let proof = if settings.access.eks { "EKS has named the API server" } else { "--account-id does" };
-            report.ok("Identity", format!("no instance matches yet, but {proof}"))
-        }
+        Ok(Identity::Vouched) => report.ok("Identity", "no instance matches yet, but EKS has named the API server"),
         Ok(identity) => {
             let has_instances = cluster.cache.claims.all().iter().any(|claim| claim.instance().is_some());
             // A fleet does not serve an entry until it is confirmed.
-            let matters = has_instances || identity.mismatch().is_some() || settings.entry.is_some();
+            let matters = has_instances && !identity.is_right_account()
+                || identity.mismatch().is_some()
+                || settings.entry.is_some();
             let verdict = if matters { Verdict::Fail } else { Verdict::Warn };
             let doubt = identity.doubt(&cluster.policy);
-            report.add(verdict, "Identity", doubt.finding, Some(doubt.advice.into()));
+            report.add(verdict, "Identity", doubt.cause, Some(doubt.way_on));
         }
     }
     Ok(())

@@ -4,7 +4,7 @@ mod clues;
 
 use super::output::say;
 use crate::{
-    cluster::Kube,
+    cluster::{Kube, kubeconfig},
     fleet::Connector,
     model::{ClusterName, Provider},
     settings::{Settings, Usage},
@@ -36,7 +36,7 @@ pub async fn connector(settings: Settings) -> anyhow::Result<Connector> {
     let providers = kube.some_providers().await;
     let mut settings = given.settings;
     let access = &settings.access;
-    let written = Kube::names_in_kubeconfig(access.kubeconfig.as_deref(), access.context.as_deref());
+    let written = kubeconfig::names(access.kubeconfig.as_deref(), access.context.as_deref());
     let place = Place::of(&written.cluster, &written.login, &kube.server);
 
     let of_zone = providers.iter().flatten().find_map(|provider| clues::region_of(provider.zone()?));

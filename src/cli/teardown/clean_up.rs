@@ -4,7 +4,10 @@ use crate::{
     aws::{Account, Iam, Instances, Region},
     cli::{output::say, session::Session},
     model::{Detail, Fault, Kind, Resource, printable, secs},
-    policy::leftovers::{Found, Leftover, Removal, Thing, leftovers},
+    policy::{
+        Identity,
+        leftovers::{Found, Leftover, Removal, Thing, leftovers},
+    },
 };
 use futures::{StreamExt, future::join_all, stream};
 use std::{
@@ -20,8 +23,8 @@ pub struct CleanUp<'a> {
     session: &'a Session,
     pub region: Region,
     iam: Iam,
-    /// By `--account-id`, a claim or a Node.
-    is_confirmed: bool,
+    /// Why what AWS shows may belong to a cluster at another API server.
+    doubt: Option<String>,
     is_right_account: bool,
     supplied: BTreeMap<String, String>,
     pub removed: Vec<Thing>,
@@ -29,14 +32,14 @@ pub struct CleanUp<'a> {
 }
 
 impl<'a> CleanUp<'a> {
-    pub fn new(session: &'a Session, account: &Account, is_confirmed: bool) -> Self {
+    pub fn new(session: &'a Session, account: &Account, identity: &Identity) -> Self {
         let region = account.region(&session.cluster.policy.region);
         Self {
             session,
             region,
             iam: account.iam(),
-            is_confirmed,
-            is_right_account: is_confirmed,
+            doubt: identity.may_be_elsewhere().then(|| identity.doubt(&session.cluster.policy).to_string()),
+            is_right_account: identity.is_right_account(),
             supplied: BTreeMap::new(),
             removed: vec![],
             refused: BTreeMap::new(),
@@ -73,27 +76,14 @@ impl<'a> CleanUp<'a> {
             let kinds = [Kind::NodePool, Kind::NodeClass, Kind::NodeClaim, Kind::Node];
             for (kind, listed) in kinds.into_iter().zip(join_all(kinds.map(|kind| kube.karpenter_objects(kind))).await)
             {
-                found.add_objects(kind, listed);
+                found.add_objects(kind, listed, name);
             }
         }
-        if !self.is_confirmed && found.mismatch.is_none() {
-            found.mismatch = self.namesake().await;
-        }
+        found.mismatch = found.mismatch.or(self.doubt.clone());
         self.supplied.clone_from(&found.supplied);
         self.is_right_account |= found.is_right_account;
         found.is_right_account = self.is_right_account;
         found
-    }
-
-    /// What the credentials reach may belong to another cluster of the same name.
-    async fn namesake(&self) -> Option<String> {
-        let (name, kube) = (&self.session.cluster.policy.cluster, self.session.kube.as_ref()?);
-        let eks = self.region.eks_cluster(name).await.ok()??;
-        let why = format!(
-            "this account's EKS cluster {name} is not at {}. If it is the same one, set --account-id",
-            kube.server
-        );
-        (!eks.is_at(&kube.server)).then_some(why)
     }
 
     /// EC2's lists lag behind the describes that saw the instances end.
@@ -163,8 +153,12 @@ impl<'a> CleanUp<'a> {
 async fn remove(thing: &Thing, session: &Session, region: &Region, iam: &Iam) -> Result<(), Fault> {
     let writer = session.cluster.writer(None);
     match thing {
-        Thing::Aws(Resource { id, detail: Detail::LaunchTemplate, .. }) => region.delete_launch_template(id).await,
-        Thing::Aws(Resource { id, detail: Detail::NetworkInterface, .. }) => region.delete_network_interface(id).await,
+        Thing::Aws(Resource { id, detail: Detail::LaunchTemplate { .. }, .. }) => {
+            region.delete_launch_template(id).await
+        }
+        Thing::Aws(Resource { id, detail: Detail::NetworkInterface { .. }, .. }) => {
+            region.delete_network_interface(id).await
+        }
         Thing::Aws(Resource { id, detail: Detail::InstanceProfile { roles, .. }, .. }) => {
             iam.delete_profile(id, roles).await
         }

@@ -11,6 +11,7 @@ use crate::{
     model::{Claim, Instance, InstanceState},
 };
 use anyhow::Context;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -29,10 +30,9 @@ impl Remains {
 
     /// An instance that a claim stands for is left to that claim.
     pub fn jobs(&self) -> Vec<Job> {
-        let orphans = self
-            .instances
-            .iter()
-            .filter(|instance| !instance.is_claimed(&self.claims) && !instance.may_be_launching_for(&self.claims));
+        let (claims, now) = (&self.claims, Timestamp::now());
+        let is_orphan = |one: &&Instance| !one.is_claimed(claims, now) && !one.may_be_launching_for(claims, now);
+        let orphans = self.instances.iter().filter(is_orphan);
         let claims = self.claims.iter().filter(|claim| claim.is_ec2).cloned().map(Job::Claim);
         claims.chain(orphans.map(|instance| Job::Orphan(instance.id.clone()))).collect()
     }
@@ -68,7 +68,8 @@ pub async fn end_all(mut remains: Remains, runner: &mut Runner<'_>, cluster: &Cl
     // Each round can uncover more, such as the instance of a claim that never recorded it.
     while runner.cut_short.is_none() {
         let mut jobs = remains.jobs();
-        jobs.retain(|job| tried.insert(job.name()));
+        // A claim with no provider id waits for the instances that may be its own, so it is tried again as they end.
+        jobs.retain(|job| tried.insert((job.name(), job.instance().is_none().then_some(remains.instances.len()))));
         // An instance whose claim has been tried is not tried again as an orphan.
         jobs.retain(|job| {
             let is_new_instance = job.instance().is_none_or(|id| seen.insert(id.clone()));

@@ -6,18 +6,21 @@ mod instances;
 mod report;
 
 use super::{
-    output::{Format, Output, count, print, say},
+    output::{Format, Output, UNCHANGED, count, print, say},
     preview::{Request, Stakes, agree},
     runner::{Attended, CutShort, Job, Runner},
     session::{Purpose, Session},
+    settings::Usage,
     signals::interruption,
 };
 use crate::{
     aws::Account,
     fleet::Connector,
     model::{Cause, parse_duration},
-    policy::leftovers::{Aim, Found, foresee},
-    settings::Usage,
+    policy::{
+        Refusal, answered,
+        leftovers::{Aim, Found, foresee},
+    },
 };
 use anyhow::{Context, anyhow, bail};
 use clean_up::CleanUp;
@@ -49,7 +52,7 @@ pub struct Args {
     /// Go by tags alone and drain nothing, for when the API server is gone. Requires --account-id
     #[arg(long)]
     no_cluster: bool,
-    /// With --no-cluster, go on although EKS or the kubeconfig shows that the cluster is at work
+    /// With --no-cluster, go on although EKS or the kubeconfig shows the cluster at work, or cannot be asked
     #[arg(long, requires = "no_cluster")]
     even_if_live: bool,
     /// The time from now after which budgets and do-not-disrupt no longer hold a Node
@@ -87,19 +90,16 @@ pub async fn run(connector: &Connector, args: Args) -> anyhow::Result<()> {
     let purpose = if args.no_cluster { Purpose::TeardownWithoutCluster } else { Purpose::Teardown };
     let session = Session::open(connector, purpose).await?;
     let cluster = &session.cluster;
-    let identity = cluster.identity().await.context("cannot confirm whose instances these are")?;
-    let doubt = identity.doubt(&cluster.policy);
+    let identity = answered("whose instances these are", cluster.identity().await).context(UNCHANGED)?;
     if identity.mismatch().is_some() {
-        bail!("nothing was changed: {doubt}");
+        return Err(identity.doubt(&cluster.policy)).context(UNCHANGED);
     }
-    let clean_up = CleanUp::new(&session, &Account::new(&connector.aws), identity.is_confirmed());
+    let clean_up = CleanUp::new(&session, &Account::new(&connector.aws), &identity);
     let mut teardown = Teardown { args: &args, connector, session: &session, clean_up, report: Report::default() };
-    teardown.unless_dry_run(teardown.guards().check(&Remains::find(cluster).await?).await)?;
-    // Karpenter may have launched more while it was stopping.
+    teardown.unless_dry_run(teardown.guards().check().await)?;
+    // Only now, since Karpenter may have launched more while it was stopping.
     let remains = Remains::find(cluster).await?;
-    if !remains.instances.is_empty() && !identity.is_confirmed() {
-        teardown.unless_dry_run(Err(anyhow!("nothing was changed: {doubt}")))?;
-    }
+    teardown.unless_dry_run(teardown.guards().check_identity(&identity, &remains))?;
 
     let began_with = remains.as_json(cluster);
     teardown.show(&remains.as_text(cluster))?;
@@ -113,6 +113,7 @@ impl Teardown<'_> {
     fn guards(&self) -> Guards<'_> {
         Guards {
             cluster: &self.session.cluster,
+            kube: self.session.kube.as_deref(),
             connector: self.connector,
             region: &self.clean_up.region,
             args: self.args,
@@ -129,11 +130,9 @@ impl Teardown<'_> {
     }
 
     fn unless_dry_run(&self, check: anyhow::Result<()>) -> anyhow::Result<()> {
-        match check {
-            Err(refusal) if self.args.dry_run && !refusal.is::<Usage>() => {
-                say(format_args!("A real run would stop here: {refusal:#}"))
-            }
-            check => return check,
+        match check.as_ref().err().and_then(anyhow::Error::downcast_ref::<Refusal>) {
+            Some(refusal) if self.args.dry_run => say(format_args!("A real run would stop here: {refusal}")),
+            Some(_) | None => return check,
         }
         Ok(())
     }
@@ -198,7 +197,7 @@ impl Teardown<'_> {
         }
         if is_asked && !yes {
             // The question may have waited for hours.
-            self.guards().check(&remains).await?;
+            self.guards().check().await?;
         }
 
         // Listening from here on, so that no signal is lost between the stages.

@@ -1,7 +1,9 @@
 //! Nodes, pods and their volumes.
 
 use super::{Metadata, Object, Time};
-use crate::model::{Attachment, LB_EXCLUSION, Node, Pod, PodPhase, Provider, Taint, Toleration, Workload, secs};
+use crate::model::{
+    Attachment, LB_EXCLUSION, Node, Pod, PodPhase, Provider, Taint, TimeExt, Toleration, Workload, secs,
+};
 use serde::{Deserialize, Deserializer};
 
 #[derive(Default, Deserialize)]
@@ -117,6 +119,8 @@ impl<'de> Deserialize<'de> for Pod {
             started: status.start_time.of_event().unwrap_or(metadata.creation_timestamp),
             grace: secs(spec.termination_grace_period_seconds.unwrap_or(30).max(0).unsigned_abs()),
             deleted: metadata.deletion_timestamp.or_never(),
+            stopping_since: (metadata.deletion_timestamp.or_never())
+                .map(|end| end.minus(secs(metadata.deletion_grace_period_seconds.unsigned_abs()))),
             volume_claims: spec.volumes.into_iter().filter_map(volume_claim).collect(),
             do_not_disrupt: metadata.annotations.remove("karpenter.sh/do-not-disrupt"),
             node: spec.node_name,

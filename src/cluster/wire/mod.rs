@@ -64,6 +64,8 @@ struct Metadata {
     #[serde(default)]
     deletion_timestamp: Time,
     #[serde(default)]
+    deletion_grace_period_seconds: i64,
+    #[serde(default)]
     finalizers: Vec<String>,
     #[serde(default)]
     labels: BTreeMap<String, String>,

@@ -66,7 +66,7 @@ impl Entry {
 
     async fn stay_connected(&self, hub: &Hub, ec2: &Ec2) {
         loop {
-            let connect = || async { Ok((self.kubeconfig().await, self.connector.kube_once_logged_in().await?)) };
+            let connect = || async { Ok((self.kubeconfig().await, self.connector.kube().await?)) };
             let (kubeconfig, kube) = self.until_it_works(Dependency::Kubernetes, connect).await;
             let kube = Arc::new(kube);
             *self.kube.lock() = Some(kube.clone());
@@ -106,13 +106,11 @@ impl Entry {
     fn cluster(&self, hub: &Hub, kube: Arc<Kube>, ec2: Ec2) -> Arc<Cluster> {
         let telemetry = self.member.telemetry.clone();
         let cache = Arc::new(Cache::new(telemetry.metrics.clone()));
-        let mut cluster = Cluster::new(self.policy.clone(), Clock::System, telemetry, kube, cache, ec2);
+        let mut cluster = Cluster::new(self.policy.clone(), Clock::System, telemetry, kube.clone(), cache, ec2);
         cluster.outcomes = hub.outcomes.clone();
         cluster.posts = Some(hub.outbox.work.clone());
         cluster.webhook = self.webhook.clone();
-        if self.connector.vouches(false) {
-            cluster.identity_check.vouch();
-        }
+        cluster.identity_check.witness = self.connector.witness(&kube);
         Arc::new(cluster)
     }
 

@@ -66,7 +66,7 @@ impl Cluster {
             Action::SetConditions(conditions) => {
                 change_claim(facts, async |claim| writer.set_conditions(&claim, conditions).await).await
             }
-            Action::DeleteClaim => change_claim(facts, async |claim| writer.delete_claim(&claim).await).await,
+            Action::DeleteClaim(_) => change_claim(facts, async |claim| writer.delete_claim(&claim).await).await,
             Action::ReleaseClaim => {
                 let effect = change_claim(facts, async |claim| writer.release_claim(&claim).await).await?;
                 if effect == Effect::Real {
@@ -85,7 +85,7 @@ impl Cluster {
             }
             Action::MarkOutOfService(name) => mark_out_of_service(&writer, name, facts).await,
             Action::RemoveDeadPods(pods) => {
-                Ok(note_evictions(facts, writer.delete_pods(pods, Duration::ZERO, EVICT_WITHIN).await))
+                Ok(note_evictions(facts, writer.remove_dead_pods(pods, EVICT_WITHIN).await))
             }
             Action::DeleteNode(name) => {
                 change_node(facts, name, now, async |node| writer.delete_node(&node).await).await
@@ -98,7 +98,7 @@ impl Cluster {
                 facts.answers.evictions.extend(writer.try_evict(pods, EVICT_WITHIN).await);
                 Ok(Effect::Real)
             }
-            Action::DeletePods(pods, grace) => Ok(delete_pods(&writer, pods, *grace, facts).await),
+            Action::DeletePods(pods, deadline) => Ok(delete_pods(&writer, pods, *deadline, facts).await),
             Action::NotifyTenants(events) => {
                 let result = writer.notify_all(events).await;
                 facts.answers.notified.extend(events.iter().map(|(about, _)| (about.uid.clone(), result.is_ok())));
@@ -120,7 +120,11 @@ impl Cluster {
             Action::Record(record) => {
                 let json = self.send_record(record, facts).await?;
                 info!(record = json, "termination finished");
-                metrics.count_record(record);
+                if facts.claim().is_some_and(|claim| claim.meta.has_finalizer()) {
+                    facts.answers.counts_on_release = Some(record.clone());
+                } else {
+                    metrics.count_record(record);
+                }
                 Ok(Effect::Real)
             }
             Action::RecordAgain(record) => self.send_record(record, facts).await.map(|_| Effect::Real),
@@ -178,6 +182,9 @@ impl Cluster {
 
     fn count_release(&self, facts: &Facts) {
         let metrics = &self.telemetry.metrics;
+        if let Some(record) = &facts.answers.counts_on_release {
+            metrics.count_record(record);
+        }
         if let Hint::StateChange { state: InstanceState::Terminated, at: Some(at), .. } = facts.task.hint {
             metrics.release_lag.observe(self.clock.now().after(at).as_secs_f64());
             metrics.noticed.with_label_values(&["event"]).inc();
@@ -240,10 +247,12 @@ async fn mark_out_of_service(writer: &Writer<'_>, name: &str, facts: &mut Facts)
     }
 }
 
-async fn delete_pods(writer: &Writer<'_>, pods: &[Pod], grace: Duration, facts: &mut Facts) -> Effect {
+async fn delete_pods(writer: &Writer<'_>, pods: &[Pod], deadline: Timestamp, facts: &mut Facts) -> Effect {
     // Going on past a pod needs its refusal, so an operator's deadline asks about every one.
     let must_ask_all = facts.overrides_admission();
-    let mut answers = writer.delete_pods(pods, grace, if must_ask_all { Duration::MAX } else { EVICT_WITHIN }).await;
+    let within = if must_ask_all { Duration::MAX } else { EVICT_WITHIN };
+    let listed_at = facts.observed.read_at.pods.unwrap_or(writer.now);
+    let mut answers = writer.delete_pods(pods, deadline, listed_at, within).await;
     answers.retain(|(_, answer)| !must_ask_all || *answer != Eviction::Postponed);
     facts.answers.forced_pods.extend(pods.iter().filter(|pod| pod.deleted.is_none()).map(Pod::to_string));
     note_evictions(facts, answers)

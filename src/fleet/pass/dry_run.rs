@@ -53,7 +53,7 @@ pub fn pretend(action: &Action, facts: &mut Facts, now: Timestamp) {
             facts.answers.evictions.extend(pods.iter().map(|pod| (pod.uid.clone(), Eviction::Pretended)));
         }
         Action::Terminate(..) => facts.answers.terminate = Some(Ok(())),
-        Action::DeleteClaim
+        Action::DeleteClaim(_)
         | Action::Record(_)
         | Action::RecordAgain(_)
         | Action::Notify(_)

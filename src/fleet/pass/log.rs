@@ -46,7 +46,7 @@ pub fn log(action: &Action, effect: Effect) {
         Action::TakeOver if !dry_run => warn!("takeover: Karpenter has not moved this claim, so we drive it"),
         Action::TakeOver
         | Action::Force(_)
-        | Action::DeleteClaim
+        | Action::DeleteClaim(_)
         | Action::Cordon(..)
         | Action::MarkOutOfService(_)
         | Action::DeleteNode(_)

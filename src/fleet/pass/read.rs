@@ -5,7 +5,7 @@ use crate::{
     cluster::is_newer,
     fleet::Cluster,
     model::{Claim, Fault, Hint, InstanceId, Node, Provider, Task, Uid},
-    policy::{Facts, Need},
+    policy::{Facts, Heartbeat, Need},
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -45,14 +45,14 @@ impl Cluster {
                 }
                 self.read_nodes(facts, vec![]).await?;
             }
-            Need::CaughtUp => {
-                let now = Instant::now();
-                self.refresh_from_cache(facts, now.checked_sub(CACHE_LAG).unwrap_or(now)).await?
-            }
+            Need::CaughtUp => self.refresh_from_cache(facts, CACHE_LAG).await?,
             Need::Claims => {
-                self.refresh_from_cache(facts, Instant::now()).await?;
-                facts.observed.claims = Some(self.cache.claims.all().into());
+                self.refresh_from_cache(facts, Duration::ZERO).await?;
+                (facts.observed.claims, facts.observed.claims_are_listed) =
+                    (Some(self.cache.claims.all().into()), false);
             }
+            Need::ListedClaims => self.list_claims(facts).await?,
+            Need::Claimless => facts.observed.claimless = Some(self.claimless(facts.order.is_some()).await?),
             Need::Pods => self.read_pods(facts).await?,
             Need::Budgets | Need::WatchedBudgets => self.read_budgets(need, facts).await?,
             Need::KeptVolumes => self.read_kept_volumes(facts).await?,
@@ -98,6 +98,7 @@ impl Cluster {
         self.reread_claim(facts).await?;
         facts.observed.read_at.nodes = None;
         facts.observed.claims = None;
+        facts.observed.heartbeat = None;
         if !had_nodes.is_empty() && facts.instance_id().is_some() {
             self.read_nodes(facts, had_nodes).await?;
         }
@@ -114,10 +115,13 @@ impl Cluster {
         facts.observed.read_at.nodes = None;
         let Some(id) = id else { return };
 
-        let is_other_live_claim = |other: &Arc<Claim>| {
-            other.meta.deleted.is_none() && facts.claim().is_some_and(|claim| claim.meta.uid != other.meta.uid)
+        let is_other_live_claim = |other: &&Arc<Claim>| {
+            let is_other = facts.claim().is_some_and(|claim| claim.meta.uid != other.meta.uid);
+            is_other && other.instance() == Some(&id) && other.meta.deleted.is_none()
         };
-        let other = self.cache.claims.keyed(id.as_str()).into_iter().find(is_other_live_claim);
+        let cached = self.cache.claims.keyed(id.as_str());
+        let listed = facts.observed.claims.as_deref().filter(|_| facts.observed.claims_are_listed);
+        let other = cached.iter().chain(listed.into_iter().flatten()).find(is_other_live_claim);
         facts.observed.other_claim = other.map(|other| other.meta.name.clone());
 
         let names = node_names(facts);
@@ -134,6 +138,7 @@ impl Cluster {
             facts.observed.budgets = None;
             facts.observed.owners = None;
             facts.observed.kept_volumes = None;
+            facts.observed.heartbeat = None;
         }
         facts.observed.attachments =
             nodes.iter().flat_map(|node| self.cache.attachments.keyed(&node.meta.name)).collect();
@@ -168,9 +173,22 @@ impl Cluster {
         Ok(())
     }
 
-    /// Waits until the cache is caught up to `since`, and takes from it what is newer than the facts.
-    async fn refresh_from_cache(&self, facts: &mut Facts, since: Instant) -> Result<(), Fault> {
-        let as_of = self.cache.until_caught_up(since).await?;
+    /// In a large cluster the list takes longer than evidence may age, so the watch covers the time since it began.
+    async fn list_claims(&self, facts: &mut Facts) -> Result<(), Fault> {
+        let unseen = self.claims_unseen_by_the_watch().await?;
+        self.refresh_from_cache(facts, CACHE_LAG).await?;
+        let mut claims = self.cache.claims.all();
+        claims.retain(|cached| unseen.iter().all(|listed| listed.meta.uid != cached.meta.uid));
+        claims.extend(unseen.iter().filter_map(|listed| self.latest(listed.clone())));
+        (facts.observed.claims, facts.observed.claims_are_listed) = (Some(claims.into()), true);
+        self.set_claim(facts, facts.observed.claim.clone());
+        Ok(())
+    }
+
+    /// Waits until the cache is at most `lag` behind, and takes from it what is newer than the facts.
+    async fn refresh_from_cache(&self, facts: &mut Facts, lag: Duration) -> Result<(), Fault> {
+        let now = Instant::now();
+        let as_of = self.cache.until_caught_up(now.checked_sub(lag).unwrap_or(now)).await?;
         if !facts.answers.dry_run {
             let claim = facts.observed.claim.clone().and_then(|claim| self.latest(claim));
             self.set_claim(facts, claim);
@@ -221,11 +239,11 @@ impl Cluster {
     }
 
     async fn read_heartbeat(&self, facts: &mut Facts) -> Result<(), Fault> {
-        let mut latest = None;
+        let (read_at, mut last) = (self.clock.now(), None);
         for node in facts.nodes() {
-            latest = latest.max(self.api.freshest_lease(&node.meta.name).await?.map(|renewal| renewal.at));
+            last = last.max(self.api.freshest_lease(&node.meta.name).await?.map(|renewal| renewal.at));
         }
-        facts.observed.heartbeat = Some(latest);
+        facts.observed.heartbeat = Some(Heartbeat { last, read_at });
         Ok(())
     }
 

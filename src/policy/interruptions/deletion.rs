@@ -19,7 +19,7 @@ use crate::{
 pub fn delete(cause: Cause, mut annotations: Annotations) -> Vec<Action> {
     annotations.push((Annotation::Cause, Some(cause.to_string())));
     let event = Action::notify(cause.into(), format!("Deleted for {cause}"));
-    vec![Action::Annotate(annotations), Action::DeleteClaim, event]
+    vec![Action::Annotate(annotations), Action::DeleteClaim(cause), event]
 }
 
 /// Karpenter would act on our deletion, so a wrong account or cluster name must not get that far.
@@ -42,6 +42,7 @@ pub fn wait_for_replacements(cx: Context) -> Option<Plan> {
 
 /// Whether the block suggests that we are looking at the wrong cluster, region or account.
 pub fn points_elsewhere(cx: Context, reason: Reason) -> bool {
-    let is_confirmed = cx.facts.observed.identity.as_ref().is_some_and(Identity::is_confirmed);
-    matches!(reason, Reason::NotOwned | Reason::WrongRegion) || (reason == Reason::InstanceNotVisible && !is_confirmed)
+    let is_right_account = cx.facts.observed.identity.as_ref().is_some_and(Identity::is_right_account);
+    matches!(reason, Reason::NotOwned | Reason::WrongRegion)
+        || (reason == Reason::InstanceNotVisible && !is_right_account)
 }

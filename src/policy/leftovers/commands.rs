@@ -29,8 +29,8 @@ fn of_resource(Resource { id, detail, .. }: &Resource, aim: &Aim) -> Vec<Option<
     let ec2 = |action, flag| vec![command(&["aws", "ec2", action, flag, id, "--region", aim.region])];
     match detail {
         Detail::Instance { .. } => ec2("terminate-instances", "--instance-ids"),
-        Detail::LaunchTemplate => ec2("delete-launch-template", "--launch-template-id"),
-        Detail::NetworkInterface => ec2("delete-network-interface", "--network-interface-id"),
+        Detail::LaunchTemplate { .. } => ec2("delete-launch-template", "--launch-template-id"),
+        Detail::NetworkInterface { .. } => ec2("delete-network-interface", "--network-interface-id"),
         Detail::Volume { .. } => ec2("delete-volume", "--volume-id"),
         Detail::InstanceProfile { roles, .. } => {
             let named = ["--instance-profile-name", id, "--region", aim.region];

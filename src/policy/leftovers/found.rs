@@ -1,7 +1,8 @@
 //! All that AWS and the API server have shown of one cluster.
 
 use crate::model::{
-    ClusterName, Description, Detail, Fault, InstanceId, InstanceState, KarpenterObject, Kind, Resource, printable,
+    ClusterName, Description, Detail, Fault, InstanceId, InstanceState, KarpenterObject, Kind, Resource,
+    is_karpenters_profile, printable,
 };
 use std::collections::BTreeMap;
 
@@ -63,7 +64,7 @@ impl Found {
             (Detail::Instance { instance, .. }, _) => instance.is_karpenters_in(cluster),
             (_, Some(owner)) => owner == cluster.as_str() && resource.home_region().is_none_or(|home| home == region),
             // The CNI does not always know its cluster's name.
-            (Detail::NetworkInterface, None) => {
+            (Detail::NetworkInterface { .. }, None) => {
                 let host = resource.host();
                 self.resources(Kind::Instance).any(|ours| ours.instance().map(|ours| &ours.id) == host.as_ref())
             }
@@ -80,10 +81,13 @@ impl Found {
     }
 
     /// The profiles must be added before the classes.
-    pub fn add_objects(&mut self, kind: Kind, listed: Result<Vec<KarpenterObject>, Fault>) {
+    pub fn add_objects(&mut self, kind: Kind, listed: Result<Vec<KarpenterObject>, Fault>, cluster: &ClusterName) {
         for class in listed.iter().flatten() {
             self.supplied.extend(class.supplied_profile.clone().map(|profile| (profile, class.meta.name.clone())));
-            if let Some(profile) = class.own_profile().filter(|own| self.strangers.iter().any(|other| other == own)) {
+            let is_a_strangers = |own: &&str| {
+                !is_karpenters_profile(own, cluster.as_str()) || self.strangers.iter().any(|other| other == own)
+            };
+            if let Some(profile) = class.own_profile().filter(is_a_strangers) {
                 let class = &class.meta.name;
                 let why = format!(
                     "EC2NodeClass {class} has the profile {profile}, which is of another cluster name or region"

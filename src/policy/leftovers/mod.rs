@@ -7,13 +7,9 @@ pub use commands::Aim;
 pub use found::{Found, Thing};
 
 use crate::model::{
-    CNI_CLUSTER, Description, InstanceState, KarpenterObject, Kind, NODE_CLASS, Resource, TimeExt, mins, printable,
+    Description, InstanceState, KarpenterObject, Kind, NODE_CLASS, Resource, SETTLING, TimeExt, printable,
 };
 use jiff::Timestamp;
-use std::time::Duration;
-
-/// How long EC2 may take to show a new instance.
-const SETTLING: Duration = mins(5);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Removal {
@@ -67,8 +63,11 @@ fn removal(thing: &Thing, found: &Found, now: Timestamp) -> Option<Removal> {
         (Thing::Aws(resource), _) if resource.is_terminated() => return None,
         (Thing::Aws(resource), Kind::Instance) => Removal::Waits(format!("it is {}", resource.instance()?.state)),
         (Thing::Aws(_), Kind::Volume) => never("it may hold data"),
+        (Thing::Aws(resource), _) if let Some(why) = may_be_the_users(resource, found) => Removal::Unproved(why),
         (Thing::Aws(resource), Kind::NetworkInterface) => interface(resource, found, now)?,
-        (Thing::Aws(resource), Kind::InstanceProfile) => profile(resource, found),
+        (Thing::Aws(resource), Kind::InstanceProfile) => {
+            unknown(found, &[Kind::NodeClass]).unwrap_or_else(|| once_unused(resource, found))
+        }
         (Thing::Aws(resource), _) => once_unused(resource, found),
         (Thing::Object(_), Kind::Node) => node(found),
         (Thing::Object(object), _) if object.class.is_none() => never("it is not of an EC2NodeClass"),
@@ -111,21 +110,26 @@ fn once_unused(resource: &Resource, found: &Found) -> Removal {
     unknown(found, &[Kind::Instance]).unwrap_or(Removal::Now)
 }
 
-fn profile(profile: &Resource, found: &Found) -> Removal {
-    if let Some(class) = found.supplied.get(&profile.id) {
-        return Removal::Unproved(format!("EC2NodeClass {class} names it in spec.instanceProfile"));
+/// `None` where Karpenter or the CNI is known to have made it for this cluster.
+fn may_be_the_users(resource: &Resource, found: &Found) -> Option<String> {
+    if resource.kind() == Kind::InstanceProfile {
+        if let Some(class) = found.supplied.get(&resource.id) {
+            return Some(format!("EC2NodeClass {class} names it in spec.instanceProfile"));
+        }
+        let is_in_use_here = found.objects(Kind::NodeClass).any(|class| class.own_profile() == Some(&resource.id));
+        if resource.home_region().is_none() && !is_in_use_here {
+            return Some("its tags do not say in which region its cluster is".into());
+        }
     }
-    let is_in_use_here = found.objects(Kind::NodeClass).any(|class| class.own_profile() == Some(&profile.id));
-    if profile.home_region().is_none() && !is_in_use_here {
-        return Removal::Unproved("its tags do not say in which region its cluster is".into());
-    }
-    unknown(found, &[Kind::NodeClass]).unwrap_or_else(|| once_unused(profile, found))
+    resource.may_be_the_users().map(|why| format!("{why}, so it may be yours"))
 }
 
 /// A live CNI's new interfaces are detached for a moment too.
 fn interface(interface: &Resource, found: &Found, now: Timestamp) -> Option<Removal> {
     let Some(host) = interface.host() else {
-        return interface.tag(CNI_CLUSTER).map(|_| Removal::Never("its tags name no instance".into()));
+        // A trunk or branch need not name one. EC2 refuses to delete it once it is in use.
+        let is_to_go = interface.is_trunk_or_branch();
+        return Some(if is_to_go { Removal::Now } else { Removal::Never("its tags name no instance".into()) });
     };
     let is_ours = found.resources(Kind::Instance).any(|instance| instance.id == host.as_str());
     let is_new = interface.created_at().is_some_and(|created| now.after(created) < SETTLING);
@@ -163,8 +167,7 @@ fn node_class(class: &KarpenterObject, found: &Found) -> Removal {
         _ if !GUARDED.contains(&thing.kind()) => false,
         Thing::Object(claim) => claim.class == class.class,
         Thing::Aws(resource) => {
-            let is_the_users =
-                resource.kind() == Kind::InstanceProfile && matches!(profile(resource, found), Removal::Unproved(_));
+            let is_the_users = may_be_the_users(resource, found).is_some();
             resource.tag(NODE_CLASS) == Some(&class.meta.name) && !resource.is_terminated() && !is_the_users
         }
     };

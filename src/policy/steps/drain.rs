@@ -26,12 +26,13 @@ pub fn evict<'a>(cx: Context<'a>, instance: &'a Instance) -> Result<Option<Unfin
     }
     let pods = to_leave(cx)?;
     let is_unasked = |pod: &Pod| cx.facts.eviction(pod).is_none();
-    let grace = secs(cx.deadline().map_or(0, |deadline| deadline.after(cx.now).as_secs()).max(1));
-    // A pod that is already leaving is hurried only if it would outstay the deadline.
-    let outstays = |pod: &Pod| pod.deleted.is_none_or(|gone_by| gone_by > cx.now.surely_plus(grace + secs(1)));
+    let is_to_delete = |pod: &Pod| match (pod.deleted, cx.deadline()) {
+        (Some(_), Some(deadline)) => outstays(cx, pod, deadline),
+        (None, _) | (_, None) => is_due_for_deletion(cx, pod),
+    };
 
     let mut delete = pods.clone();
-    delete.retain(|pod| is_unasked(pod) && is_due_for_deletion(cx, pod) && outstays(pod));
+    delete.retain(|pod| is_unasked(pod) && is_to_delete(pod));
     let mut evict = next_tier(cx, &pods);
     evict.retain(|pod| is_unasked(pod) && !pod.is_do_not_disrupt(cx.now));
     if cx.is_one_of_a_crowd() {
@@ -42,7 +43,27 @@ pub fn evict<'a>(cx: Context<'a>, instance: &'a Instance) -> Result<Option<Unfin
     if delete.is_empty() && evict.is_empty() {
         return Ok(None);
     }
-    Ok(Some(Phase::Evict(Removals { evict, delete, grace }).into()))
+    Ok(Some(Phase::Evict(Removals { evict, delete }).into()))
+}
+
+/// Whether it is stopping, and has until later than the deadline. Once that has passed, a pod still gets a second.
+fn outstays(cx: Context, pod: &Pod, deadline: Timestamp) -> bool {
+    pod.deleted.is_some_and(|gone_by| gone_by > deadline.max(cx.now.surely_plus(secs(2))))
+}
+
+/// Karpenter shortens a stopping pod's grace period as if that counted from now, which kills the pod early. So before
+/// we set a deadline, we give such pods exactly until then, and Karpenter finds nothing to shorten.
+pub fn ahead_of_deadline(cx: Context, deadline: Timestamp) -> Result<Option<Action>, Need> {
+    if cx.node()?.is_none() {
+        return Ok(None);
+    }
+    let mut pods = to_leave(cx)?;
+    pods.retain(|pod| outstays(cx, pod, deadline));
+    if pods.is_empty() {
+        return Ok(None);
+    }
+    cx.live_node()?;
+    Ok(Some(Action::DeletePods(pods.into_iter().cloned().collect(), deadline)))
 }
 
 /// Unfinished until the Node is empty.
@@ -110,8 +131,8 @@ impl Removals<'_> {
         cx.live_node()?;
         let owned = |pods: &[&Pod]| pods.iter().copied().cloned().collect();
         let mut actions = vec![];
-        if !self.delete.is_empty() {
-            actions.push(Action::DeletePods(owned(&self.delete), self.grace));
+        if let Some(deadline) = cx.deadline().filter(|_| !self.delete.is_empty()) {
+            actions.push(Action::DeletePods(owned(&self.delete), deadline));
         }
         if self.forced().next().is_some() {
             let event =
@@ -127,8 +148,8 @@ impl Removals<'_> {
 
 /// When it set off, if it has.
 fn departure(cx: Context, pod: &Pod) -> Option<Timestamp> {
-    if let Some(gone_by) = pod.deleted {
-        return Some(gone_by.minus(pod.grace).min(cx.now));
+    if let Some(since) = pod.stopping_since {
+        return Some(since.min(cx.now));
     }
     let just_evicted = cx.facts.eviction(pod) == Some(&Eviction::Accepted);
     just_evicted.then_some(cx.now)

@@ -4,8 +4,8 @@
 use super::unfinished::Unfinished;
 use crate::{
     model::{
-        Claim, ConditionType, Description, Ending, FINALIZER, Instance, InstanceState, Provider, Reason, TimeExt, mins,
-        secs,
+        Claim, ConditionType, Description, Ending, FINALIZER, Instance, InstanceState, Provider, Reason, SETTLING,
+        TimeExt, mins, secs,
     },
     policy::{
         context::Context,
@@ -17,8 +17,8 @@ use crate::{
 use jiff::Timestamp;
 use std::time::Duration;
 
-/// How long EC2 may take to show a new instance, and Karpenter to record its id.
-const SETTLING: Duration = mins(5);
+/// Between the API server and EC2.
+const CLOCK_SKEW: Duration = mins(1);
 /// The least time between two misses that count as two.
 const SECOND_LOOK: Duration = secs(5);
 
@@ -68,18 +68,34 @@ pub fn other_finalizers(facts: &Facts) -> Vec<Blocker<'_>> {
     blockers
 }
 
+/// Karpenter may have launched one, and stopped before it wrote the id.
 fn without_instance(cx: Context<'_>) -> Result<Inspection<'_>, Need> {
+    let launch = cx.facts.claim().and_then(|claim| Some((claim, claim.launch_ends()?)));
     if let Some(claim) = cx.facts.claim() {
-        let until = claim.meta.created.surely_plus(SETTLING);
+        let until = claim.launch_ends().unwrap_or(claim.meta.created.surely_plus(SETTLING));
         if cx.now < until {
             return Ok(Inspection::Launching { until });
         }
     }
     let identity = cx.identity()?;
-    Ok(match identity.mismatch() {
-        Some(_) => Inspection::Unconfirmed(Blocker::WrongSettings(identity)),
-        None => Inspection::Gone(Ending::NeverLaunched),
-    })
+    if let Some((claim, ended)) = launch.filter(|_| identity.mismatch().is_none()) {
+        let claimless = cx.facts.observed.claimless.as_deref().ok_or(Need::Claimless)?;
+        if let Some(instance) = claimless.iter().find(|instance| may_be_of(instance, claim, ended)) {
+            return Ok(Inspection::Unconfirmed(Blocker::UnrecordedLaunch(&instance.id)));
+        }
+    }
+    if !identity.is_right_account() {
+        return Ok(Inspection::Unconfirmed(Blocker::WrongSettings(identity)));
+    }
+    Ok(Inspection::Gone(Ending::NeverLaunched))
+}
+
+fn may_be_of(instance: &Instance, claim: &Claim, launch_ended: Timestamp) -> bool {
+    let Some(name) = &instance.claim_name else {
+        let of_that_time = claim.meta.created.minus(CLOCK_SKEW)..=launch_ended.plus(CLOCK_SKEW);
+        return instance.is_of_nodepool_of(claim) && instance.launched.is_none_or(|at| of_that_time.contains(&at));
+    };
+    *name == claim.meta.name
 }
 
 fn found<'a>(cx: Context<'a>, found: &'a Instance) -> Result<Inspection<'a>, Need> {
@@ -107,7 +123,7 @@ fn found<'a>(cx: Context<'a>, found: &'a Instance) -> Result<Inspection<'a>, Nee
 /// "Not found" may be a stale read or the wrong account. `None` means that neither is left.
 fn why_not_gone(cx: Context<'_>, asked_at: Timestamp) -> Result<Option<NotGone<'_>>, Need> {
     let identity = cx.identity()?;
-    if !identity.is_confirmed() {
+    if !identity.is_right_account() {
         return Ok(Some(NotGone::Unconfirmed(identity)));
     }
     let node = cx.live_node()?;
@@ -144,7 +160,7 @@ fn is_long_missing(claim: &Claim, first_missed: Timestamp, asked_at: Timestamp) 
 pub fn stays_unseen(claim: &Claim, facts: &Facts) -> bool {
     let Some((Description::NotFound, asked_at)) = facts.observed.description else { return false };
     is_long_missing(claim, facts.task.since, asked_at)
-        && facts.observed.identity.as_ref().is_some_and(Identity::is_confirmed)
+        && facts.observed.identity.as_ref().is_some_and(Identity::is_right_account)
         && facts.observed.node.is_none()
         && !facts.task.memory.outlived_claim
 }

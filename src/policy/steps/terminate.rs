@@ -51,16 +51,6 @@ pub fn zonal_shift(cx: Context<'_>) -> Option<Blocker<'_>> {
     is_active.then_some(Blocker::ZonalShift { zone })
 }
 
-/// No resourceVersion guards an EC2 call, so a cache that may lag is not enough before one.
-pub fn require_live_objects(cx: Context) -> Result<(), Need> {
-    cx.facts.observed.read_at.cache.ok_or(Need::CaughtUp)?;
-    // A claim's Node has been drained by now. The danger is one that has only just registered.
-    if cx.facts.claim().is_none() || cx.facts.observed.node.is_none() {
-        cx.live_node()?;
-    }
-    Ok(())
-}
-
 /// The Event for a terminate that an operator's deadline has taken past pods that admission would not delete.
 pub fn name_pods_left(cx: Context) -> Option<Action> {
     let pods = cx.facts.pods_left();

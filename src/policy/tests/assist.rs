@@ -49,6 +49,21 @@ fn assist_takes_over_a_claim_that_is_unblocked_and_has_not_moved_for_ten_minutes
 }
 
 #[test]
+fn a_drain_stands_still_only_from_when_its_last_pod_left() {
+    let next = |seen_for: u64, noted: Option<(usize, u64)>| {
+        let note = noted.map(|(count, age)| Annotation::Standstill.json(&PodCount { count, since: ago(secs(age)) }));
+        let long_deleted = deleting(mins(60), running(), |claim| claim.meta.annotate(&Vec::from_iter(note)));
+        let mut facts = with_pods(long_deleted, vec![pod("web")]);
+        facts.answers.evictions.insert(pod("web").uid, Eviction::WouldPass);
+        facts.task.memory.pods = Some(PodCount { count: 1, since: ago(secs(seen_for)) });
+        actions(&facts, Mode::Assist)
+    };
+    assert!(next(59, None).is_empty() && next(59, Some((2, 3000))).is_empty() && next(0, Some((1, 299))).is_empty());
+    assert_eq!(next(60, None), ["annotate"]);
+    assert!(!next(0, Some((1, 599))).contains(&"take_over") && next(0, Some((1, 600))).contains(&"take_over"));
+}
+
+#[test]
 fn only_successful_reads_count_toward_a_takeover() {
     let (mut watch, lease) = (LeaseWatch::default(), Some(Renewal { at: ago(mins(60)), lasts: secs(15) }));
     let read = |watch: &mut LeaseWatch, lease, second| watch.read(lease, NOW.plus(secs(second)), secs(20));

@@ -22,7 +22,7 @@ fn a_protected_pod_is_deleted_when_its_grace_period_would_pass_the_deadline() {
         });
         let facts = with_pods(facts, vec![Pod { do_not_disrupt: Some("true".into()), ..pod("job") }]);
         decide(&facts, &policy(), NOW).unwrap().actions().iter().find_map(|action| match action {
-            Action::DeletePods(_, grace) => Some(grace.as_secs()),
+            Action::DeletePods(pods, deadline) => Some(pods[0].grace_until(*deadline, NOW)),
             _ => None,
         })
     };

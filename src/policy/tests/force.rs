@@ -45,6 +45,19 @@ fn a_force_needs_both_its_times_and_a_week_old_claim_is_warned_first() {
 }
 
 #[test]
+fn a_stopping_pod_is_given_until_the_deadline_before_karpenter_can_see_that() {
+    let mut facts = held(mins(999), |claim| {
+        let warning = ForceWarning { at: ago(mins(999)), pods: vec![pod("web").uid, pod("slow").uid] };
+        claim.meta.annotate(&vec![Annotation::ForceWarning.json(&warning), Annotation::ForceTurn.at(NOW)])
+    });
+    let slow = Pod { stopping_since: Some(ago(mins(10))), deleted: Some(NOW.plus(mins(50))), ..pod("slow") };
+    facts.observed.pods.as_mut().unwrap().push(slow);
+    let decision = decide(&facts, &forcing(), NOW).unwrap();
+    let [Action::DeletePods(pods, deadline), Action::Force(_), ..] = decision.actions() else { panic!("{decision:?}") };
+    assert_eq!(pods.iter().map(|pod| pod.grace_until(*deadline, NOW)).collect::<Vec<_>>(), [15 * 60]);
+}
+
+#[test]
 fn a_newly_seen_pod_starts_the_warning_again() {
     assert_eq!(first_action(&held(mins(999), warned(mins(999), "another"))), "warn_tenants");
 }

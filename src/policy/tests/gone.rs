@@ -3,18 +3,60 @@
 use super::*;
 
 #[test]
-fn a_claim_without_a_provider_id_is_held_for_five_minutes() {
-    let aged = |age| {
-        deleting(secs(1), Description::NotFound, |claim| {
-            (claim.provider, claim.meta.created) = (Provider::Unset, ago(secs(age)))
-        })
+fn a_claim_without_a_provider_id_is_held_while_a_launch_may_be_under_way() {
+    assert!(!releases(&unlaunched(300, 60), Mode::Own));
+    assert!(!releases(&unlaunched(9999, 29), Mode::Own));
+    assert!(releases(&unlaunched(301, 30), Mode::Own));
+    let mismatch = Mismatch::Cluster { instance: instance(InstanceState::Running).id, owner: "green".into() };
+    for identity in [Identity::Wrong(mismatch), unconfirmed(false, EksDoubt::NoSuchCluster)] {
+        let mut facts = unlaunched(301, 30);
+        facts.observed.identity = Some(identity);
+        assert!(!releases(&facts, Mode::Own));
+    }
+}
+
+/// Made and deleted that many seconds ago.
+fn unlaunched(made: u64, deleted: u64) -> Facts {
+    deleting(secs(deleted), Description::NotFound, |claim| {
+        (claim.provider, claim.meta.created) = (Provider::Unset, ago(secs(made)))
+    })
+}
+
+fn unconfirmed(account_id_matches: bool, eks: EksDoubt) -> Identity {
+    Identity::Unconfirmed { account_id_matches, eks }
+}
+
+#[test]
+fn only_a_claimless_instance_of_its_own_pool_and_time_holds_a_claim_without_a_provider_id() {
+    let holds = |instance: Instance| {
+        let mut facts = unlaunched(3600, 1800);
+        facts.observed.claimless = Some([instance].into());
+        !releases(&facts, Mode::Own)
     };
-    assert!(!releases(&aged(300), Mode::Own));
-    assert!(releases(&aged(301), Mode::Own));
-    let mismatch = Some(Mismatch::Cluster { instance: instance(InstanceState::Running).id, owner: "green".into() });
-    let mut facts = aged(301);
-    facts.observed.identity = Some(Identity::Unmatched { account: true, mismatch });
-    assert!(!releases(&facts, Mode::Own));
+    let launched = |minutes| Instance { launched: Some(ago(mins(minutes))), ..instance(InstanceState::Running) };
+    let named = |name: &str, instance| Instance { claim_name: Some(name.into()), ..instance };
+    let dying = Instance { state: InstanceState::ShuttingDown, ..launched(59) };
+    assert_eq!([launched(59), launched(30), dying, named("claim", launched(99))].map(holds), [true; 4]);
+    let other_pool = Instance { nodepool: Some("other".into()), ..launched(59) };
+    assert_eq!([launched(62), launched(27), other_pool, named("other", launched(59))].map(holds), [false; 4]);
+}
+
+#[test]
+fn an_account_id_never_confirms_a_cluster_and_counts_only_where_eks_has_no_namesake() {
+    let unanswered = EksDoubt::Unanswered(Fault::unavailable("denied"));
+    for (eks, is_right_account) in
+        [(EksDoubt::NoSuchCluster, true), (EksDoubt::AnotherServer, false), (unanswered, false)]
+    {
+        let identity = unconfirmed(true, eks);
+        assert_eq!((identity.is_confirmed(), identity.is_right_account()), (false, is_right_account), "{identity:?}");
+    }
+}
+
+#[test]
+fn an_instance_that_may_be_another_claims_is_ended_only_after_a_consistent_list() {
+    let tagged = |name: &str| Instance { claim_name: Some(name.into()), ..instance(InstanceState::Running) };
+    let need = |name| decide(&deleting(secs(1), Description::Found(tagged(name)), |_| {}), &policy(), NOW).err();
+    assert_eq!((need("claim"), need("other")), (None, Some(Need::ListedClaims)));
 }
 
 #[test]
@@ -28,7 +70,7 @@ fn not_found_is_believed_exactly_when_all_its_evidence_is_there() {
             claim.conditions.set_block(Some(&block), ago(secs(if long_ago { 6 } else { 5 })));
         });
         facts.observed.node = Some(Arc::new(Node { unready_since: node_down.then_some(NOW), ..node() }));
-        facts.observed.identity = Some(Identity::Unmatched { account: confirmed, mismatch: None });
+        facts.observed.identity = Some(unconfirmed(confirmed, EksDoubt::NoSuchCluster));
         assert_eq!(releases(&facts, Mode::Own), case == 63, "case {case:06b}");
     }
 }
@@ -55,6 +97,7 @@ fn a_terminate_is_preceded_by_a_cache_that_is_caught_up_and_a_live_read() {
         decide(&facts, &policy(), NOW).err()
     };
     assert_eq!(need(|read| read.nodes = None), Some(Need::LiveNode));
+    assert_eq!(need(|read| read.claim = None), Some(Need::LiveClaim));
     assert_eq!(need(|read| read.cache = None), Some(Need::CaughtUp));
 }
 
@@ -94,13 +137,6 @@ fn seeing_the_instance_first_clears_the_evidence_of_a_miss() {
     let facts = deleting(mins(1), running(), missed);
     assert_eq!(decide(&facts, &policy(), NOW).unwrap().actions(), [Action::SetConditions(Conditions::default())]);
     assert_eq!(outcome(&facts), None);
-}
-
-#[test]
-fn the_right_account_does_not_outweigh_a_ready_node_that_it_cannot_see() {
-    assert!(
-        !Identity::Unmatched { account: true, mismatch: Some(Mismatch::Account { node: "a".into() }) }.is_confirmed()
-    );
 }
 
 #[test]

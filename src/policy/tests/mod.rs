@@ -24,6 +24,8 @@ fn deleting(since: Duration, description: Description, edit: impl FnOnce(&mut Cl
         pods: Some(vec![]),
         budgets: Some(vec![]),
         identity: Some(Identity::Matched),
+        claims_are_listed: true,
+        claimless: Some([].into()),
         protection: Some(Ok(None)),
         zonal_shifts: Some(ZonalShifts::default()),
         ..facts.observed

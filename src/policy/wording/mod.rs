@@ -28,6 +28,14 @@ impl Blocker<'_> {
                      Find the instance by its karpenter.sh/nodeclaim tag and correct status.providerID"
                 ),
             ),
+            Self::UnrecordedLaunch(instance) => {
+                let why = format!(
+                    "The claim never got a provider id, and instance {instance} may have been launched for it: it is \
+                     of the same NodePool and time, and has no claim. The claim stays until that instance has ended"
+                );
+                let remedy = Some(format!("nodeclaim-reaper terminate {instance} {}", cx.policy.flags()));
+                Finding { remedy, ..Finding::new(Reason::InvalidProviderID, "Instance", instance.as_str(), why) }
+            }
             Self::WrongRegion { instance, zone } => about_instance(
                 Reason::WrongRegion,
                 format!(

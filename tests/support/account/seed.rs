@@ -66,6 +66,11 @@ pub fn of_cni(cluster: Option<&str>, instance: &str) -> Tags {
     tags(&named.into_iter().chain([("node.k8s.amazonaws.com/instance_id", instance)]).collect::<Vec<_>>())
 }
 
+/// Of a trunk or branch interface.
+pub fn of_trunk(cluster: &str) -> Tags {
+    [owned_by(cluster), tags(&[("eks:eni:owner", "eks-vpc-resource-controller")])].concat()
+}
+
 fn tagged(kind: ResourceType, tags: Tags) -> TagSpecification {
     let tags = tags.into_iter().map(|(key, value)| Tag::builder().key(key).value(value).build());
     TagSpecification::builder().resource_type(kind).set_tags(Some(tags.collect())).build()
@@ -101,8 +106,12 @@ impl Seed {
     }
 
     pub async fn template(&self, tags: Tags) -> String {
+        self.template_named(&format!("karpenter.k8s.aws/{}", fastrand::u64(..)), tags).await
+    }
+
+    pub async fn template_named(&self, name: &str, tags: Tags) -> String {
         let request = (self.ec2.create_launch_template())
-            .launch_template_name(format!("karpenter.k8s.aws/{}", fastrand::u64(..)))
+            .launch_template_name(name)
             .launch_template_data(RequestLaunchTemplateData::builder().image_id("ami-12345678").build())
             .tag_specifications(tagged(ResourceType::LaunchTemplate, tags));
         request.send().await.unwrap().launch_template.unwrap().launch_template_id.unwrap()
@@ -120,10 +129,14 @@ impl Seed {
         name.into()
     }
 
-    /// In that subnet, or else in one of the default VPC.
+    /// As the CNI makes one. In that subnet, or else in one of the default VPC.
     pub async fn interface(&self, subnet: Option<&str>, tags: Tags) -> String {
+        self.interface_described("aws-K8S-i-0123456789abcdef0", subnet, tags).await
+    }
+
+    pub async fn interface_described(&self, description: &str, subnet: Option<&str>, tags: Tags) -> String {
         let any = self.ec2.describe_subnets().send().await.unwrap().subnets()[0].subnet_id.clone().unwrap();
-        let request = self.ec2.create_network_interface().subnet_id(subnet.unwrap_or(&any));
+        let request = self.ec2.create_network_interface().subnet_id(subnet.unwrap_or(&any)).description(description);
         let made = request.tag_specifications(tagged(ResourceType::NetworkInterface, tags)).send().await.unwrap();
         made.network_interface.unwrap().network_interface_id.unwrap()
     }

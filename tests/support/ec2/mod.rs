@@ -105,6 +105,8 @@ pub struct Script {
     pub throttles: u32,
     /// The status and code with which every call fails.
     pub denied_actions: Vec<&'static str>,
+    /// What EKS says of the cluster, if it has one.
+    pub eks: Option<serde_json::Value>,
     pub outage: Option<(u16, &'static str)>,
     /// Lookups by id fail for it, and filters are silent about it or fail as a whole.
     pub disrupted_zone: Option<&'static str>,
@@ -211,11 +213,17 @@ impl Ec2 {
         }
     }
 
-    /// EKS knows no cluster.
-    async fn as_eks(State(ec2): State<Self>) -> (StatusCode, [(&'static str, &'static str); 1], &'static str) {
+    async fn as_eks(State(ec2): State<Self>) -> (StatusCode, [(&'static str, &'static str); 1], String) {
         let latency = ec2.script().latency;
         tokio::time::sleep(latency).await;
-        (StatusCode::NOT_FOUND, [("x-amzn-errortype", "ResourceNotFoundException")], "{}")
+        let script = ec2.script();
+        let (status, error) = match &script.eks {
+            _ if script.denied_actions.contains(&"DescribeCluster") => (StatusCode::FORBIDDEN, "AccessDeniedException"),
+            Some(_) => (StatusCode::OK, ""),
+            None => (StatusCode::NOT_FOUND, "ResourceNotFoundException"),
+        };
+        let header = if error.is_empty() { ("content-type", "application/json") } else { ("x-amzn-errortype", error) };
+        (status, [header], serde_json::json!({"cluster": script.eks}).to_string())
     }
 
     pub async fn answer(State(ec2): State<Self>, headers: HeaderMap, body: String) -> (StatusCode, String) {
