@@ -2,8 +2,8 @@
 
 use crate::{
     model::{
-        Budget, BudgetStatus, Claim, Conditions, FINALIZER, Instance, InstanceState, Limit, Meta, Node, Pod, PodPhase,
-        Provider, TimeExt, mins, secs,
+        Aim, Budget, BudgetStatus, Claim, Conditions, FINALIZER, Instance, InstanceState, Limit, Meta, Node, Pod,
+        PodPhase, Provider, TimeExt, mins, secs,
     },
     policy::{Force, ForceAfter, ForceRule, Interruptions, Mode, Policy},
 };
@@ -22,7 +22,7 @@ pub fn policy() -> Policy {
         cluster: "blue".parse().expect("a valid name"),
         entry: None,
         region: "us-west-2".into(),
-        region_is_inferred: false,
+        aim: Aim::default(),
         mode: Mode::Own,
         event_source: true,
         orphan_min_age: mins(5),
@@ -80,6 +80,7 @@ pub fn node() -> Node {
         taints: vec![],
         excluded_from_load_balancers: false,
         unready_since: None,
+        do_not_disrupt: false,
     }
 }
 
@@ -94,6 +95,7 @@ pub fn pod(name: &str) -> Pod {
         finalizers: vec![],
         phase: PodPhase::Running,
         ready: true,
+        ends_by_itself: false,
         mirror: false,
         daemon: false,
         critical: false,
@@ -117,6 +119,9 @@ pub fn budget(name: &str) -> Budget {
         selector: [("app".to_owned(), name.to_owned())].into_iter().collect(),
         limit: Limit::MinAvailable(1),
         always_allows_unready: false,
+        generation: 1,
+        manager: None,
+        coverage: None,
         status: BudgetStatus { is_current: true, healthy: 1, desired: 1, expected: 1, ..BudgetStatus::default() },
     }
 }

@@ -52,7 +52,7 @@ Resources:
             Statement:
               - Sid: Describe
                 Effect: Allow
-                Action: [ec2:DescribeInstances, ec2:DescribeInstanceAttribute, eks:DescribeCluster]
+                Action: [ec2:DescribeInstances, eks:DescribeCluster]
                 Resource: "*"
                 Condition:
                   StringEquals:

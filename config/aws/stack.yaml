@@ -237,7 +237,7 @@ Resources:
               {
                 "Sid": "Describe",
                 "Effect": "Allow",
-                "Action": ["ec2:DescribeInstances", "ec2:DescribeInstanceAttribute"],
+                "Action": ["ec2:DescribeInstances", "eks:DescribeCluster"],
                 "Resource": "*",
                 "Condition": {"StringEquals": {"aws:RequestedRegion": "${AWS::Region}"}}
               },

@@ -49,7 +49,7 @@ resource "aws_iam_role_policy" "this" {
       {
         Sid       = "Describe"
         Effect    = "Allow"
-        Action    = ["ec2:DescribeInstances", "ec2:DescribeInstanceAttribute"]
+        Action    = ["ec2:DescribeInstances", "eks:DescribeCluster"]
         Resource  = "*"
         Condition = { StringEquals = { "aws:RequestedRegion" = local.region } }
       },

@@ -1,6 +1,6 @@
 //! One set of credentials, for the commands that look beyond instances.
 
-use super::{Iam, PriceList, Region, caller, errors::classify, in_region, with_role};
+use super::{Iam, PriceList, Region, Roles, caller, errors::classify, in_region};
 use crate::model::{Fault, mins, printable, secs};
 use aws_config::{SdkConfig, retry::RetryConfig, timeout::TimeoutConfig};
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
@@ -24,7 +24,7 @@ impl Account {
     }
 
     pub async fn assume(&self, role_arn: &str) -> Self {
-        Self(with_role(&self.0, role_arn, None).await)
+        Self(Roles::default().assume(&self.0, role_arn, None).await)
     }
 
     pub async fn id(&self) -> Result<String, Fault> {
@@ -48,8 +48,7 @@ impl Account {
 
     /// AWS serves it from a few regions only, for all the others.
     pub fn price_list(&self) -> PriceList {
-        let is_in_china = self.0.region().is_some_and(|region| region.as_ref().starts_with("cn-"));
-        PriceList::new(&in_region(&self.0, if is_in_china { "cn-northwest-1" } else { DEFAULT_REGION }))
+        PriceList::new(&in_region(&self.0, DEFAULT_REGION))
     }
 }
 

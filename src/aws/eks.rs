@@ -2,13 +2,19 @@
 
 use super::{Region, account::ask};
 use crate::model::{ClusterName, Fault, if_found, printable};
+use aws_sdk_eks::types::AuthenticationMode;
 use base64::{Engine, prelude::BASE64_STANDARD};
 
 #[derive(Clone)]
 pub struct EksCluster {
     /// Such as `ACTIVE` or `DELETING`.
     pub status: String,
+    pub arn: Option<String>,
     pub endpoint: Option<String>,
+    /// Whether its API server turns away some of the internet, or all.
+    pub is_private: bool,
+    /// Whether only the `aws-auth` ConfigMap can let a role in.
+    pub lacks_access_entries: bool,
     /// PEM in base64, as a kubeconfig has it.
     pub certificate_authority: Option<String>,
 }
@@ -45,7 +51,15 @@ impl Region {
         let cluster = answer.cluster;
         let status = cluster.as_ref().and_then(|cluster| cluster.status());
         let status = status.ok_or_else(|| Fault::unavailable("eks:DescribeCluster answered with no status"))?;
+        let network = cluster.as_ref().and_then(|cluster| cluster.resources_vpc_config());
+        let mode = cluster.as_ref().and_then(|cluster| cluster.access_config()?.authentication_mode());
         Ok(Some(EksCluster {
+            arn: cluster.as_ref().and_then(|cluster| cluster.arn.clone()),
+            is_private: network.is_some_and(|network| {
+                !network.endpoint_public_access
+                    || network.public_access_cidrs().iter().any(|range| range != "0.0.0.0/0")
+            }),
+            lacks_access_entries: mode == Some(&AuthenticationMode::ConfigMap),
             status: printable(status.as_str()),
             certificate_authority: cluster.as_ref().and_then(|cluster| cluster.certificate_authority()?.data.clone()),
             endpoint: cluster.and_then(|cluster| cluster.endpoint),

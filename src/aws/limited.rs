@@ -6,7 +6,7 @@ use super::{
     limiter::Limiter,
 };
 use crate::{
-    model::{Code, Fault, Instance, InstanceId, Protection, secs},
+    model::{Code, Fault, Instance, InstanceId, Protection, mins, secs},
     telemetry::{Dependency, Ec2Call, Telemetry},
 };
 use parking_lot::Mutex;
@@ -16,6 +16,8 @@ use tokio::time::Instant;
 const MAX_PAGES: usize = 1000;
 /// How long lookups by id stand in for a filter that has failed.
 const AVOID_FILTER_FOR: Duration = secs(10);
+/// Reading attributes is not allowed by default, and each denied call is a line in CloudTrail.
+const DENIAL_LASTS: Duration = mins(60);
 
 pub type Found = BTreeMap<InstanceId, Instance>;
 
@@ -45,6 +47,7 @@ pub struct Limited {
     pub buckets: Arc<Buckets>,
     /// When a filter last failed although a lookup by id worked, as happens while a zone is disrupted.
     filter_failed_alone: Mutex<Option<Instant>>,
+    attributes_denied: Mutex<Option<(Fault, Instant)>>,
 }
 
 /// The id of no instance.
@@ -54,7 +57,7 @@ pub fn nobody() -> Result<InstanceId, Fault> {
 
 impl Limited {
     pub fn new(api: Arc<dyn Ec2Api>, buckets: Arc<Buckets>, telemetry: Telemetry) -> Self {
-        Self { api, telemetry, buckets, filter_failed_alone: Mutex::new(None) }
+        Self { api, telemetry, buckets, filter_failed_alone: Mutex::new(None), attributes_denied: Mutex::new(None) }
     }
 
     pub fn only_ids_work(&self) -> bool {
@@ -110,8 +113,14 @@ impl Limited {
     }
 
     pub async fn has(&self, id: &InstanceId, protection: Protection) -> Result<bool, Fault> {
+        if let Some((denial, _)) = self.attributes_denied.lock().clone().filter(|(_, at)| at.elapsed() < DENIAL_LASTS) {
+            return Err(denial);
+        }
         self.buckets.reads.take_spare().await;
         let result = self.api.has(id, protection).await;
+        if let Some(denial) = result.as_ref().err().filter(|fault| fault.code == Code::Denied) {
+            *self.attributes_denied.lock() = Some((denial.clone(), Instant::now()));
+        }
         self.telemetry.metrics.count_ec2_call(Ec2Call::DescribeAttribute, &result);
         self.buckets.reads.observe(result.as_ref().err());
         result

@@ -11,6 +11,7 @@ mod limited;
 mod limiter;
 mod prices;
 mod region;
+mod roles;
 mod sdk;
 mod suspects;
 mod terminate;
@@ -24,7 +25,8 @@ pub use iam::Iam;
 pub use limited::Buckets;
 pub use prices::PriceList;
 pub use region::{Instances, Region};
-pub use sdk::{Sdk, caller, in_region, load_config, with_role};
+pub use roles::Roles;
+pub use sdk::{Sdk, caller, in_region, load_config};
 pub use terminate::{Guard, OsShutdown, Target};
 pub use wave::Departure;
 

@@ -1,7 +1,10 @@
 //! List prices, from AWS's Price List and from EC2's Spot price history. Discounts show in neither.
 
 use super::{Region, account::ask};
-use crate::model::{Capacity, Detail, Fault, HOURS_A_MONTH, Offering, Price, Resource};
+use crate::{
+    model::{Capacity, Detail, Fault, HOURS_A_MONTH, Offering, Price, Resource},
+    runtime::Bucket,
+};
 use aws_config::SdkConfig;
 use aws_sdk_ec2::types::SpotPrice;
 use aws_sdk_pricing::types::{Filter, FilterType};
@@ -13,9 +16,13 @@ use std::{
     sync::Arc,
     time::SystemTime,
 };
-use tokio::sync::{OnceCell, Semaphore};
+use tokio::sync::OnceCell;
 
-const PARALLEL_CALLS: usize = 20;
+/// A little under the Price List's own bucket of 10, which refills at 5 a second. The SDK retries a throttled call.
+const CALLS_AT_ONCE: f64 = 8.0;
+const CALLS_A_SECOND: f64 = 4.5;
+/// Regions of other partitions start so. Their credentials do not work where prices in dollars are served.
+const OTHER_PARTITIONS: [&str; 5] = ["cn-", "us-gov-", "us-iso", "eu-iso", "eusc-"];
 
 /// The attributes that pick one product.
 type Product = Vec<(&'static str, String)>;
@@ -24,7 +31,7 @@ type Rate = Result<f64, String>;
 
 pub struct PriceList {
     client: aws_sdk_pricing::Client,
-    calls: Semaphore,
+    calls: Bucket,
     /// Each product is asked for once, whichever account has it.
     rates: Mutex<BTreeMap<Product, Arc<OnceCell<Rate>>>>,
 }
@@ -33,7 +40,7 @@ impl PriceList {
     pub(super) fn new(aws: &SdkConfig) -> Self {
         Self {
             client: aws_sdk_pricing::Client::new(aws),
-            calls: Semaphore::new(PARALLEL_CALLS),
+            calls: Bucket::new(CALLS_AT_ONCE, CALLS_A_SECOND),
             rates: Mutex::default(),
         }
     }
@@ -41,11 +48,15 @@ impl PriceList {
     /// One for each of `resources`, which are all in that region.
     pub async fn of(&self, resources: &[Resource], region: &Region) -> Vec<Price> {
         let spot_history = OnceCell::new();
+        let is_elsewhere = OTHER_PARTITIONS.iter().any(|start| region.name.starts_with(start));
         let price = async |resource: &Resource| {
             let hourly = match &resource.detail {
                 Detail::Instance { instance, .. } if !instance.state.runs_pods() => return Price::NotBilled,
                 Detail::Instance { offering, .. } if offering.capacity == Capacity::Spot => {
                     spot_rate(offering, spot_history.get_or_init(|| region.spot_history(resources)).await)
+                }
+                Detail::Instance { .. } | Detail::Volume { .. } if is_elsewhere => {
+                    Err(format!("AWS's Price List in dollars cannot be asked from the partition of {}", region.name))
                 }
                 Detail::Instance { offering, .. } => self.on_demand(offering).await,
                 Detail::Volume { kind, gibibytes, zone } => {
@@ -99,7 +110,7 @@ impl PriceList {
     }
 
     async fn look_up(&self, product: Product) -> Rate {
-        let _turn = self.calls.acquire().await;
+        self.calls.take(|| None).await;
         let mut request = self.client.get_products().service_code("AmazonEC2");
         for (name, value) in product {
             let filter = Filter::builder().r#type(FilterType::TermMatch).field(name).value(value).build();

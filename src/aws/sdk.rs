@@ -3,11 +3,11 @@
 use super::{Ec2Api, OsShutdown, Query, errors::classify};
 use crate::model::{ClusterName, Fault, Instance, InstanceId, InstanceState, NODEPOOL, Protection, printable, secs};
 use async_trait::async_trait;
-use aws_config::{Region, SdkConfig, retry::RetryConfig, sts::AssumeRoleProvider, timeout::TimeoutConfig};
+use aws_config::{Region, SdkConfig, retry::RetryConfig, timeout::TimeoutConfig};
 use aws_sdk_ec2::{
     Client,
     config::{
-        ConfigBag, Intercept, RuntimeComponents, SharedCredentialsProvider,
+        ConfigBag, Intercept, RuntimeComponents,
         interceptors::{AfterDeserializationInterceptorContextRef, BeforeTransmitInterceptorContextMut},
     },
     error::{BoxError, ProvideErrorMetadata},
@@ -39,15 +39,6 @@ pub async fn load_config(region: Option<&str>) -> SdkConfig {
 
 pub fn in_region(aws: &SdkConfig, name: &str) -> SdkConfig {
     aws.to_builder().region(Region::new(name.to_owned())).build()
-}
-
-/// A role that cannot be assumed shows at the first call. The SDK assumes it again before its credentials expire.
-pub async fn with_role(aws: &SdkConfig, arn: &str, external_id: Option<&str>) -> SdkConfig {
-    let mut role = AssumeRoleProvider::builder(arn).session_name(env!("CARGO_PKG_NAME")).configure(aws);
-    if let Some(id) = external_id {
-        role = role.external_id(id);
-    }
-    aws.to_builder().credentials_provider(SharedCredentialsProvider::new(role.build().await)).build()
 }
 
 pub struct Caller {

@@ -1,23 +1,26 @@
 //! `check`: which Nodes could not be drained, before anything is deleted.
 
 use super::{
+    aim,
     clusters::{AllClusters, Clusters, Keyed},
     output::{Output, count, say, wrapped},
     selection::{Name, Selection},
 };
 use crate::{
-    cluster::{Api, Kube},
+    cluster::{Api, Kube, Workloads},
     fleet::Connector,
-    model::{Claim, printable},
-    policy::{Bound, Forecast, Prediction, Verdict},
+    model::{Budget, Claim, Code, Fault, Node, Workload, printable},
+    policy::{Bound, Forecast, Prediction, Specs, Verdict},
 };
 use anyhow::{Context, ensure};
 use console::style;
+use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use jiff::Timestamp;
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
+use strum::VariantArray;
 
 pub const EXAMPLES: &str = "Examples:
   # Before an upgrade
@@ -29,10 +32,13 @@ pub const EXAMPLES: &str = "Examples:
 Verdicts, for which admission webhooks are not asked:
   never         It holds until someone changes something
   at-deadline   A terminationGracePeriod will override it
-  not-now       It may lift by itself";
+  not-now       It may lift by itself
+  holds-drift   It holds no drain, but Karpenter will not begin one for drift or consolidation
+  unprotected   It looks like a protection, and holds nothing";
 
 /// Up to this many, asking for each Node's pods is less work than listing all.
 const FEW_NODES: usize = 20;
+const READS_AT_ONCE: usize = 16;
 const NODES_SHOWN: usize = 2;
 
 #[derive(clap::Args)]
@@ -57,14 +63,15 @@ pub async fn run(clusters: &Clusters, args: Args) -> anyhow::Result<()> {
 
     // Each Node counts under its worst verdict, which comes first.
     let mut counted = BTreeSet::new();
-    let [never, at_deadline, not_now] = [Verdict::Never, Verdict::AtDeadline, Verdict::NotNow].map(|verdict| {
-        let with_verdict = predictions.iter().filter(|prediction| prediction.verdict == verdict);
+    let counts = Verdict::VARIANTS.iter().map(|verdict| {
+        let with_verdict = predictions.iter().filter(|prediction| prediction.verdict == *verdict);
         let nodes = with_verdict.flat_map(|found| found.nodes.iter().map(|node| (&found.cluster, node)));
-        nodes.filter(|node| counted.insert(*node)).count()
+        (*verdict, nodes.filter(|node| counted.insert(*node)).count())
     });
-    let summary =
-        format!("Of {}: {never} never, {at_deadline} at-deadline, {not_now} not-now", count(checked, "Karpenter Node"));
-    say(summary + ".");
+    let counts: BTreeMap<_, _> = counts.filter(|(verdict, nodes)| *verdict <= Verdict::NotNow || *nodes > 0).collect();
+    let parts: Vec<_> = counts.iter().map(|(verdict, nodes)| format!("{nodes} {verdict}")).collect();
+    say(format_args!("Of {}: {}.", count(checked, "Karpenter Node"), parts.join(", ")));
+    let never = counts.get(&Verdict::Never).copied().unwrap_or(0);
     ensure!(never == 0, "{} could never drain", count(never, "Node"));
     unread.as_result()
 }
@@ -88,7 +95,9 @@ async fn predict(connector: &Connector, args: &Args) -> anyhow::Result<(usize, V
     if let Some(label) = label {
         add_namespace_owners(&kube, label, &mut predictions).await;
     }
-    Ok((checked, predictions))
+    let aim = aim::of(connector, Some(&kube));
+    let aimed = |prediction: Prediction| Prediction { finding: prediction.finding.aimed(&aim), ..prediction };
+    Ok((checked, predictions.into_iter().map(aimed).collect()))
 }
 
 fn node_of(claim: &Claim) -> Option<(String, Bound)> {
@@ -100,15 +109,51 @@ fn node_of(claim: &Claim) -> Option<(String, Bound)> {
 async fn forecast(kube: &Kube, nodes: BTreeMap<String, Bound>, label: Option<&str>) -> anyhow::Result<Vec<Prediction>> {
     let few: Option<Vec<_>> = (nodes.len() <= FEW_NODES).then(|| nodes.keys().cloned().collect());
     let mut forecast = Forecast::new(nodes, kube.all_budgets().await?, label.map(Into::into), Timestamp::now());
-    match few {
+    let nodes = match few {
         Some(names) => {
-            for name in names {
-                kube.pods(&name).await?.pods.iter().for_each(|pod| forecast.add(pod));
+            for name in &names {
+                kube.pods(name).await?.pods.iter().for_each(|pod| forecast.add(pod));
             }
+            try_join_all(names.iter().map(|name| kube.node(name))).await.map(|all| all.into_iter().flatten().collect())
         }
-        None => kube.for_each_pod(|pod| forecast.add(&pod)).await?,
+        None => {
+            let take = |pod| {
+                forecast.count(&pod);
+                forecast.add(&pod);
+            };
+            kube.for_each_pod(take).await?;
+            kube.nodes().await
+        }
+    };
+    match nodes {
+        Err(fault) if fault.code == Code::Denied => {
+            say(format_args!("warning: the Nodes' own annotations are unknown: {fault}"))
+        }
+        nodes => nodes?.iter().for_each(|node: &Node| forecast.add_node(node)),
     }
-    Ok(forecast.finish())
+    read_coverage(kube, forecast.budgets_in_question()).await?;
+    let specs = read_specs(kube, forecast.annotated_workloads()).await?;
+    Ok(forecast.finish(&specs))
+}
+
+async fn read_coverage(kube: &Kube, budgets: Vec<&mut Budget>) -> Result<(), Fault> {
+    let workloads = Workloads::default();
+    let read = async |budget: &mut Budget| {
+        budget.coverage = Some(match budget.coverage.take() {
+            Some(counted) => workloads.with_specs(kube, &budget.namespace, Arc::unwrap_or_clone(counted)).await?,
+            None => workloads.coverage(kube, budget).await?,
+        });
+        Ok(())
+    };
+    stream::iter(budgets).map(Ok).try_for_each_concurrent(READS_AT_ONCE, &read).await
+}
+
+async fn read_specs(kube: &Kube, workloads: BTreeSet<(String, Workload)>) -> Result<Specs, Fault> {
+    let read = async |(namespace, workload): (String, Workload)| {
+        Ok::<_, Fault>(Workloads::spec(kube, &namespace, &workload).await?.map(|spec| ((namespace, workload), spec)))
+    };
+    let specs: Vec<_> = stream::iter(workloads).map(&read).buffered(READS_AT_ONCE).try_collect().await?;
+    Ok(specs.into_iter().flatten().collect())
 }
 
 async fn add_namespace_owners(kube: &Kube, label: &str, predictions: &mut [Prediction]) {
@@ -129,17 +174,26 @@ fn as_text(prediction: &Keyed<Prediction>) -> String {
     let Prediction { finding, nodes, verdict } = &prediction.item;
     let verdict = match verdict {
         Verdict::Never => style(verdict).red().bold(),
-        Verdict::AtDeadline | Verdict::NotNow => style(verdict).yellow(),
+        Verdict::AtDeadline | Verdict::NotNow | Verdict::HoldsDrift | Verdict::Unprotected => style(verdict).yellow(),
     };
-    let namespace = prediction.qualified(finding.namespace.as_deref().unwrap_or_default());
-    let workload = finding.workload.clone().unwrap_or(format!("Pod/{}", finding.pod.as_deref().unwrap_or_default()));
+    let subject = match (&finding.namespace, &finding.pod) {
+        (Some(namespace), Some(pod)) => {
+            format!(
+                "{} in {}",
+                finding.workload.clone().unwrap_or(format!("Pod/{pod}")),
+                prediction.qualified(namespace)
+            )
+        }
+        (None, _) | (_, None) => format!("{} {}", finding.kind, prediction.qualified(&finding.name)),
+    };
+    let holds = if prediction.verdict == Verdict::Unprotected { "On" } else { "Holds" };
     let owner = finding.owner.as_ref().map_or(String::new(), |owner| format!(", owner {owner}"));
     let mut shown: Vec<_> = nodes.iter().take(NODES_SHOWN).cloned().collect();
     if nodes.len() > NODES_SHOWN {
         shown.push(format!("and {} more", nodes.len() - NODES_SHOWN));
     }
-    let mut text = format!("{verdict}: {workload} in {namespace}{owner}\n");
-    text += &wrapped(&format!("Holds {}: {}", count(nodes.len(), "Node"), shown.join(", ")), "  ");
+    let mut text = format!("{verdict}: {subject}{owner}\n");
+    text += &wrapped(&format!("{holds} {}: {}", count(nodes.len(), "Node"), shown.join(", ")), "  ");
     text += &wrapped(&format!("Why: {}", finding.why), "  ");
     if let Some(remedy) = &finding.remedy {
         text += &format!("  Fix:\n    {remedy}\n");

@@ -1,6 +1,9 @@
 //! `dlq list` and `dlq replay`.
 
-use super::output::{Output, count, say};
+use super::{
+    output::{Output, count, say},
+    signals::interruption,
+};
 use crate::{
     fleet::{Connector, Opened},
     message::{self, Body},
@@ -9,7 +12,7 @@ use crate::{
     settings::Usage,
 };
 use anyhow::{Context, bail};
-use futures::future::join_all;
+use futures::{FutureExt, future::join_all};
 use serde::Serialize;
 use std::time::Duration;
 use tokio::time::Instant;
@@ -73,20 +76,25 @@ pub async fn run(connector: &Connector, command: Command) -> anyhow::Result<()> 
 
     match command {
         Command::List { limit, output } => {
-            let mut rows = vec![];
+            let (mut rows, mut result) = (vec![], Ok(()));
             for store in &stores {
                 let list = async |held: &[Delivery]| {
                     rows.extend(held.iter().map(|delivery| Row::of(&delivery.message, store)));
                     give_back(held).await
                 };
-                go_through(store, limit.limit.into(), list).await?;
+                result = go_through(store, limit.limit.into(), list).await;
+                if result.is_err() {
+                    break;
+                }
             }
             let shown = |body: &str| {
                 printable(&body.split_whitespace().collect::<Vec<_>>().join(" ")).chars().take(SHOWN_CHARS).collect()
             };
             output.list(&rows, "No dead letters.", ["BYTES", "REASON", "BODY"], |row| {
                 [row.body.len().to_string(), row.reason.clone(), shown(&row.body)]
-            })
+            })?;
+            // One that could not be given back is at least shown.
+            result
         }
         Command::Replay { limit } => {
             let target = work.or(events).ok_or_else(|| Usage("replay needs --queue or --events to send to".into()))?;
@@ -126,7 +134,13 @@ async fn go_through(
         Address::Sqs(_) => None,
     };
     let (mut held, mut extended, mut met, mut bytes) = (Vec::<Delivery>::new(), Instant::now(), 0, 0);
+    // RabbitMQ 3 drops a letter that is held when we exit, so a signal is heeded only between letters.
+    let mut interrupted = Box::pin(interruption()?);
     while depth != Some(met) {
+        if (&mut interrupted).now_or_never().is_some() {
+            let _ = give_back(&held).await;
+            bail!("interrupted");
+        }
         if met >= limit || bytes >= MAX_BYTES {
             let bound = if met >= limit { format!("--limit {limit}") } else { format!("{} MiB", MAX_BYTES >> 20) };
             say(format_args!("Stopped at {bound}; {} may hold more.", store.address));

@@ -1,5 +1,6 @@
 //! The command line: one file for each command.
 
+mod aim;
 mod audit;
 mod check;
 mod clusters;

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     fleet::Cluster,
-    model::{Claim, Finding, Hint, InstanceId, Task, parse_duration, secs},
+    model::{Block, Claim, Finding, Hint, InstanceId, Remedy, Task, parse_duration, secs},
     policy::{Facts, Need, Order, Outcome, Step, left_by_finalizers, needs_a_person, stays_unseen},
     runtime::{SLOW_PASS, step_aside_when_slow},
 };
@@ -176,11 +176,11 @@ impl<'a> Runner<'a> {
                 Outcome::Blocked { .. } if vanished.is_some_and(|claim| stays_unseen(claim, &pass.facts)) => {
                     return Some(Ending::Elsewhere);
                 }
-                Outcome::Blocked { block, delay } => (format!("{}: {}", block.reason, block.message), delay),
+                Outcome::Blocked { block, remedy, delay } => (self.in_words(block, remedy.as_ref()), delay),
                 Outcome::Retry { detail, delay, .. } => (format!("{}: {detail}", pass.step), delay),
             };
             if self.open.lock().insert(name.into(), progress.clone()).as_ref() != Some(&progress) {
-                self.bar.set_message(format!("{name}: {progress}"));
+                self.bar.set_message(format!("{name}: {}", progress.lines().next().unwrap_or_default()));
                 if self.bar.is_hidden() || matches!(pass.outcome, Outcome::Blocked { .. }) {
                     self.tell(name, &progress);
                 }
@@ -204,7 +204,9 @@ impl<'a> Runner<'a> {
         loop {
             let left = left_by_finalizers(&facts, &cluster.policy, cluster.clock.now());
             let Some(block) = Finding::block(&left) else { return Some(Ending::Gone) };
-            self.open.lock().insert(name.into(), format!("{}: {}", block.reason, block.message));
+            self.open
+                .lock()
+                .insert(name.into(), self.in_words(&block, left.first().and_then(|first| first.remedy.as_ref())));
             if Instant::now() >= patience {
                 return None;
             }
@@ -212,6 +214,12 @@ impl<'a> Runner<'a> {
             // A read that fails leaves what was last seen.
             let _ = cluster.read(Need::LiveNode, &mut facts).await;
         }
+    }
+
+    fn in_words(&self, block: &Block, remedy: Option<&Remedy>) -> String {
+        let remedy = remedy.and_then(|remedy| remedy.aimed(&self.cluster.policy.aim));
+        let remedy = remedy.map_or(String::new(), |remedy| format!(". To lift it, run:\n  {remedy}"));
+        format!("{}: {}{remedy}", block.reason, block.cause())
     }
 
     fn tell(&self, name: &str, what: &str) {

@@ -1,6 +1,7 @@
 //! What the operator commands share: a cluster to run passes on, with no fleet around it.
 
 use super::{
+    aim,
     output::{aligned, say},
     selection::Name,
 };
@@ -62,6 +63,7 @@ impl Session {
                 None
             }
         };
+        policy.aim = aim::of(connector, kube.as_deref());
         let api: Arc<dyn Api> = match &kube {
             Some(kube) => kube.clone(),
             None => Arc::new(NoCluster),

@@ -1,7 +1,7 @@
 //! `terminate`: finish claims now.
 
 use super::{
-    output::{Output, count, say, span},
+    output::{Output, cell, count, say, span},
     preview::{Request, Stakes, agree},
     runner::{Attended, Job, Runner},
     selection::Selection,
@@ -91,11 +91,8 @@ async fn jobs(session: &Session, args: &Args) -> anyhow::Result<Vec<Job>> {
         let Some(claim) = subject.claim else {
             let is_alone = args.names.len() == 1 && args.selection.is_empty();
             let id = subject.instance.filter(|_| is_alone).with_context(|| {
-                format!(
-                    "{} has no NodeClaim. Name one orphan alone, or use: nodeclaim-reaper sweep --terminate {}",
-                    printable(name),
-                    session.cluster.policy.flags()
-                )
+                let sweep = cell(session.cluster.policy.aimed_command(&["sweep", "--terminate"]));
+                format!("{} has no NodeClaim. Name one orphan alone, or use: {sweep}", printable(name))
             })?;
             return orphan(session, id).await.map(|job| vec![job]);
         };

@@ -7,7 +7,10 @@ use super::{
 };
 use crate::{
     aws::EksTokens,
-    model::{Budget, Claim, Fault, Node, Pod, Renewal, Shift, error_chain, if_found, is_object_name, printable, secs},
+    model::{
+        Autoscaler, Budget, Claim, Coverage, Fault, Node, Pod, Renewal, Shift, Workload, WorkloadSpec, error_chain,
+        if_found, is_object_name, printable, secs,
+    },
     runtime::step_aside_when_slow,
     telemetry::{ApiCall, Dependency, Telemetry},
 };
@@ -88,6 +91,8 @@ pub struct Kube {
     tokens: Option<EksTokens>,
     pub(super) telemetry: Telemetry,
     pub server: String,
+    /// The context that was read, or the one that the AWS CLI would make for it. `None` in a pod.
+    pub context: Option<String>,
     /// The certificates that it is trusted by, in DER.
     pub(super) authorities: Vec<Vec<u8>>,
     /// For `teardown`, where the CRD may have been removed with Karpenter.
@@ -110,6 +115,7 @@ impl Kube {
             tokens,
             telemetry,
             server,
+            context: None,
             authorities: vec![],
             crd_is_optional: false,
             reads: Semaphore::new(IN_FLIGHT),
@@ -276,6 +282,28 @@ impl Api for Kube {
 
     async fn budgets(&self, namespace: &str) -> Result<Vec<Budget>, Fault> {
         self.budgets_at(&format!("/apis/policy/v1/namespaces/{}/poddisruptionbudgets", escaped(namespace))).await
+    }
+
+    async fn covered_by(&self, budget: &Budget) -> Result<Coverage, Fault> {
+        let (path, selector) =
+            (format!("/api/v1/namespaces/{}/pods", escaped(&budget.namespace)), budget.selector.to_string());
+        let selection = if selector.is_empty() { Selection::All } else { Selection::Label(&selector) };
+        let mut coverage = Coverage::default();
+        self.for_each(Call::LIST, &path, selection, |pod| coverage.add(&pod)).await?;
+        Ok(coverage)
+    }
+
+    async fn workload(&self, namespace: &str, workload: &Workload) -> Result<Option<WorkloadSpec>, Fault> {
+        if !workload.has_replicas() && workload.kind != "DaemonSet" {
+            return Ok(None);
+        }
+        let collection = format!("/apis/apps/v1/namespaces/{}/{}s", escaped(namespace), workload.kind.to_lowercase());
+        self.get_named(&collection, &workload.name).await
+    }
+
+    async fn autoscalers(&self, namespace: &str) -> Result<Vec<Autoscaler>, Fault> {
+        let path = format!("/apis/autoscaling/v1/namespaces/{}/horizontalpodautoscalers", escaped(namespace));
+        self.list(Call::LIST, &path, Selection::All).await
     }
 
     async fn namespace_label(&self, namespace: &str, key: &str) -> Result<Option<String>, Fault> {

@@ -17,18 +17,21 @@ impl Kube {
         let options = KubeConfigOptions { context: context.map(Into::into), ..Default::default() };
         let load = async {
             let file = kubeconfig::read(setting)?;
-            Config::from_custom_kubeconfig(file, &options).await.map_err(kubeconfig::unusable)
+            let context = options.context.clone().or(file.current_context.clone());
+            anyhow::Ok((Config::from_custom_kubeconfig(file, &options).await.map_err(kubeconfig::unusable)?, context))
         };
-        let config = match load.await {
+        let (config, context) = match load.await {
             // A context that was asked for is missing, and not merely left out.
             Err(error) if context.is_some() => return Err(anyhow!(error.to_string())),
             // A kubeconfig that was asked for or is broken must not fall back to the cluster we run in.
             Err(error) if error.is::<NoKubeconfig>() && kubeconfig::named_files(setting).is_empty() => {
-                Config::incluster().map_err(|_| error)?
+                (Config::incluster().map_err(|_| error)?, None)
             }
-            config => config?,
+            loaded => loaded?,
         };
-        Self::with(config, None, telemetry).await.map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))
+        Self::with(config, context, None, telemetry)
+            .await
+            .map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))
     }
 
     pub async fn connect_to_eks(cluster: &EksCluster, tokens: EksTokens, telemetry: Telemetry) -> anyhow::Result<Self> {
@@ -40,10 +43,15 @@ impl Kube {
             "current-context": "eks",
         }))?;
         let config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
-        Self::with(config, Some(tokens), telemetry).await
+        Self::with(config, cluster.arn.clone(), Some(tokens), telemetry).await
     }
 
-    async fn with(mut config: Config, tokens: Option<EksTokens>, telemetry: Telemetry) -> anyhow::Result<Self> {
+    async fn with(
+        mut config: Config,
+        context: Option<String>,
+        tokens: Option<EksTokens>,
+        telemetry: Telemetry,
+    ) -> anyhow::Result<Self> {
         config.default_retry = false;
         config.connect_timeout = Some(secs(5));
         let url = &config.cluster_url;
@@ -55,7 +63,7 @@ impl Kube {
         // An exec plugin blocks its thread.
         let client = spawn_blocking(move || Client::try_from(config).map_err(in_words)).await??;
         let mut kube = Self::new(client, server, tokens, telemetry);
-        kube.authorities = authorities;
+        (kube.context, kube.authorities) = (context, authorities);
         Ok(kube)
     }
 

@@ -18,7 +18,7 @@ pub struct Names {
 }
 
 /// The files that the setting or else `KUBECONFIG` names. Empty where neither is set.
-pub(super) fn named_files(setting: Option<&Path>) -> Vec<PathBuf> {
+pub fn named_files(setting: Option<&Path>) -> Vec<PathBuf> {
     let variable = std::env::var_os("KUBECONFIG").unwrap_or_default();
     let listed = || std::env::split_paths(&variable).filter(|path| !path.as_os_str().is_empty()).collect();
     setting.map_or_else(listed, |path| vec![path.into()])

@@ -14,6 +14,7 @@ mod stream;
 mod survey;
 mod watch;
 mod wire;
+mod workloads;
 mod writer;
 
 pub use budgets::ASK_AGAIN_AFTER;
@@ -21,9 +22,10 @@ pub use cache::{Cache, Change, is_newer};
 pub use client::{Call, Kube, Selection, decode};
 pub use kubeconfig::NoKubeconfig;
 pub use survey::PastEvent;
+pub use workloads::Workloads;
 pub use writer::{Changed, Writer};
 
-use crate::model::{Budget, Claim, Fault, Node, Pod, Renewal, Shift};
+use crate::model::{Autoscaler, Budget, Claim, Coverage, Fault, Node, Pod, Renewal, Shift, Workload, WorkloadSpec};
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use serde_json::Value;
@@ -40,6 +42,11 @@ pub trait Api: Send + Sync {
     /// What becomes of that Node's pods after the list with that version.
     async fn watch_pods(&self, node: &str, version: &str) -> Result<Changes<Pod>, Fault>;
     async fn budgets(&self, namespace: &str) -> Result<Vec<Budget>, Fault>;
+    /// The pods that it selects, on whichever Node.
+    async fn covered_by(&self, budget: &Budget) -> Result<Coverage, Fault>;
+    /// `None` unless it is one of Kubernetes' own kinds.
+    async fn workload(&self, namespace: &str, workload: &Workload) -> Result<Option<WorkloadSpec>, Fault>;
+    async fn autoscalers(&self, namespace: &str) -> Result<Vec<Autoscaler>, Fault>;
     async fn namespace_label(&self, namespace: &str, key: &str) -> Result<Option<String>, Fault>;
     /// The volume that a PersistentVolumeClaim is bound to.
     async fn volume(&self, namespace: &str, claim: &str) -> Result<Option<String>, Fault>;
@@ -118,6 +125,18 @@ impl Api for NoCluster {
     }
 
     async fn budgets(&self, _: &str) -> Result<Vec<Budget>, Fault> {
+        Ok(vec![])
+    }
+
+    async fn covered_by(&self, _: &Budget) -> Result<Coverage, Fault> {
+        Ok(Coverage::default())
+    }
+
+    async fn workload(&self, _: &str, _: &Workload) -> Result<Option<WorkloadSpec>, Fault> {
+        Ok(None)
+    }
+
+    async fn autoscalers(&self, _: &str) -> Result<Vec<Autoscaler>, Fault> {
         Ok(vec![])
     }
 

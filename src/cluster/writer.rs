@@ -160,7 +160,7 @@ impl Writer<'_> {
             object["namespace"] = namespace.as_str().into();
         }
         let event = json!({
-            "metadata": {"name": format!("{}.{:016x}", about.uid, hasher.finish())},
+            "metadata": {"name": format!("{}.{:016x}", about.uid, hasher.finish().wrapping_add(event.round))},
             "involvedObject": object,
             "type": if event.warning { "Warning" } else { "Normal" },
             "reason": event.reason,

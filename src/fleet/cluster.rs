@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     aws::Ec2,
-    cluster::{Api, Cache, Writer, is_newer},
+    cluster::{Api, Cache, Workloads, Writer, is_newer},
     message,
     model::{Claim, Fault, Instance, ObjectRef, Post, ZonalShifts, secs},
     policy::{Identity, KubeEvent, Policy, Survey},
@@ -42,6 +42,7 @@ pub struct Cluster {
     /// The ids of the leader's own posts, as the Lease keeps them.
     pub(super) posted: Mutex<BTreeSet<String>>,
     pub(super) known_owners: KnownOwners,
+    pub(super) workloads: Workloads,
     pub identity_check: IdentityCheck,
     pub(super) karpenter: KarpenterWatch,
     pub(super) known_shifts: KnownShifts,
@@ -74,6 +75,7 @@ impl Cluster {
             webhook: None,
             posted: Mutex::default(),
             known_owners: KnownOwners::default(),
+            workloads: Workloads::default(),
             identity_check: IdentityCheck::default(),
             karpenter: KarpenterWatch::default(),
             known_shifts: KnownShifts::default(),

@@ -2,7 +2,7 @@
 
 use super::Witness;
 use crate::{
-    aws::{self, Account, Buckets, Ec2, EksCluster, EksTokens, Sdk},
+    aws::{self, Account, Buckets, Ec2, EksCluster, EksTokens, Roles, Sdk},
     cluster::{
         Kube, NoKubeconfig,
         lease::{KubeLease, QueueNames},
@@ -24,6 +24,7 @@ pub struct Connector {
     /// The process's own credentials, for the queues.
     pub own_aws: SdkConfig,
     pub telemetry: Telemetry,
+    roles: Roles,
 }
 
 pub struct Opened {
@@ -39,29 +40,32 @@ type Opening<T> = anyhow::Result<Option<T>>;
 impl Connector {
     pub async fn new(settings: Settings, telemetry: Telemetry) -> Self {
         let own = aws::load_config(settings.queue_region.as_deref()).await;
-        Self::with_credentials(own, settings, telemetry).await
+        Self::with_credentials(own, Roles::default(), settings, telemetry).await
     }
 
     /// Looking for an AWS region or credentials can take seconds.
     pub fn without_aws(settings: Settings) -> Self {
         let none = SdkConfig::builder().build();
-        Self { settings, aws: none.clone(), own_aws: none, telemetry: Telemetry::default() }
+        Self { settings, aws: none.clone(), own_aws: none, telemetry: Telemetry::default(), roles: Roles::default() }
     }
 
     /// For an entry of `[clusters]`.
     pub async fn for_entry(&self, settings: Settings) -> Self {
         let health = Health::of(settings.entry.as_ref().map(ToString::to_string).unwrap_or_default());
         let telemetry = Telemetry { health: Arc::new(health), ..Telemetry::default() };
-        Self::with_credentials(self.own_aws.clone(), settings, telemetry).await
+        Self::with_credentials(self.own_aws.clone(), self.roles.clone(), settings, telemetry).await
     }
 
-    async fn with_credentials(own_aws: SdkConfig, settings: Settings, telemetry: Telemetry) -> Self {
+    async fn with_credentials(own_aws: SdkConfig, roles: Roles, settings: Settings, telemetry: Telemetry) -> Self {
         let access = &settings.access;
-        let mut aws = access.region.as_ref().map_or(own_aws.clone(), |region| aws::in_region(&own_aws, region));
+        let in_its_region =
+            |aws: &SdkConfig| access.region.as_ref().map_or(aws.clone(), |name| aws::in_region(aws, name));
+        let mut aws = in_its_region(&own_aws);
         if let Some(role) = access.role_arn.as_ref().filter(|_| aws.credentials_provider().is_some()) {
-            aws = aws::with_role(&aws, role, access.external_id.as_deref()).await;
+            let home = if own_aws.region().is_some() { &own_aws } else { &aws };
+            aws = in_its_region(&roles.assume(home, role, access.external_id.as_deref()).await);
         }
-        Self { settings, aws, own_aws, telemetry }
+        Self { settings, aws, own_aws, telemetry, roles }
     }
 
     pub fn region(&self) -> Result<&str, Usage> {

@@ -1,7 +1,10 @@
 //! The reason and message of a claim's `TerminationBlocked` condition.
 
-use super::printable;
+use super::{Remedy, printable};
 use serde::{Deserialize, Serialize};
+
+/// What leads to the remedy at the end of a message.
+pub const TO_LIFT_IT: &str = ". To lift it, run: ";
 
 #[derive(
     Clone,
@@ -62,5 +65,16 @@ pub struct Block {
 impl Block {
     pub fn new(reason: Reason, message: impl AsRef<str>) -> Self {
         Self { reason, message: printable(message.as_ref()) }
+    }
+
+    /// The message without its remedy.
+    pub fn cause(&self) -> &str {
+        self.message.rsplit_once(TO_LIFT_IT).map_or(&self.message, |(cause, _)| cause)
+    }
+
+    /// For a terminal, where a remedy is aimed and may be of any length.
+    pub fn with_remedy(&self, remedy: Option<&Remedy>) -> Self {
+        let remedy = remedy.map_or(String::new(), |remedy| format!("{TO_LIFT_IT}{remedy}"));
+        Self { reason: self.reason, message: format!("{}{remedy}", self.cause()) }
     }
 }

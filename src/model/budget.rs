@@ -1,7 +1,8 @@
 //! A PodDisruptionBudget, and the eviction API's rules for it.
 
-use super::{Pod, Uid};
+use super::{Coverage, Pod, PodPhase, Uid, Workload};
 use kube::core::{Selector, SelectorExt};
+use std::sync::Arc;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Budget {
@@ -9,11 +10,17 @@ pub struct Budget {
     pub name: String,
     pub uid: Uid,
     pub version: String,
+    /// Of its spec.
+    pub generation: i64,
     pub selector: Selector,
     pub limit: Limit,
     /// `unhealthyPodEvictionPolicy: AlwaysAllow`.
     pub always_allows_unready: bool,
+    /// The operator's resource that it is made from. That would undo a change.
+    pub manager: Option<Workload>,
     pub status: BudgetStatus,
+    /// Read only for one that holds a pod.
+    pub coverage: Option<Arc<Coverage>>,
 }
 
 #[derive(Clone, Debug, PartialEq, strum::Display)]
@@ -26,6 +33,22 @@ pub enum Limit {
     MaxUnavailable(String),
     #[strum(to_string = "it sets neither minAvailable nor maxUnavailable")]
     Unset,
+}
+
+impl Limit {
+    /// Whether one of that many healthy replicas could go.
+    pub fn spares_one_of(&self, replicas: i64) -> bool {
+        let amount = |text: &str| match text.strip_suffix('%') {
+            Some(percent) => Some((percent.parse::<i64>().ok()?.saturating_mul(replicas).saturating_add(99)) / 100),
+            None => text.parse().ok(),
+        };
+        match self {
+            Self::MinAvailable(least) => *least < replicas,
+            Self::MinAvailableShare(least) => amount(least).is_some_and(|least| least < replicas),
+            Self::MaxUnavailable(most) => amount(most).is_some_and(|most| most > 0),
+            Self::Unset => false,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -60,9 +83,28 @@ impl Budget {
         self.namespace == pod.namespace && self.selector.matches(&pod.labels)
     }
 
+    /// The API server evicts a pod that has not started whatever its budgets say.
+    pub fn governs(&self, pod: &Pod) -> bool {
+        pod.phase != PodPhase::Pending && self.covers(pod)
+    }
+
+    /// The places in `budgets` of those that keep the pod from being evicted now.
+    pub fn holding(pod: &Pod, budgets: &[Self]) -> Vec<usize> {
+        let governing: Vec<_> = (0..budgets.len()).filter(|index| budgets[*index].governs(pod)).collect();
+        match governing[..] {
+            [only] if budgets[only].refuses(pod).is_none() => vec![],
+            _ => governing,
+        }
+    }
+
+    /// How many of its pods could be healthy at once.
+    pub fn attainable(&self) -> i64 {
+        self.coverage.as_ref().map_or(self.status.expected, |coverage| coverage.attainable(&self.selector))
+    }
+
     /// `None` where it would let the pod go now.
     pub fn refuses(&self, pod: &Pod) -> Option<Closed> {
-        let BudgetStatus { is_current, allowed, healthy, desired, expected, .. } = self.status;
+        let BudgetStatus { is_current, allowed, healthy, desired, .. } = self.status;
         let lets_unready_go = self.always_allows_unready || (desired > 0 && healthy >= desired);
         if (!pod.ready && lets_unready_go) || (is_current && allowed > 0) {
             return None;
@@ -73,7 +115,7 @@ impl Budget {
             Closed::InUse
         } else if !pod.ready {
             Closed::PodUnready
-        } else if desired >= expected {
+        } else if desired >= self.attainable() {
             Closed::NoSpare
         } else {
             Closed::OthersUnready
@@ -82,7 +124,7 @@ impl Budget {
 
     /// Whether it stays closed however well its pods become.
     pub fn never_opens(&self) -> bool {
-        self.is_uncountable() || (self.status.is_current && self.status.desired >= self.status.expected)
+        self.is_uncountable() || (self.status.is_current && self.status.desired >= self.attainable())
     }
 
     fn is_uncountable(&self) -> bool {

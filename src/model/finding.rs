@@ -1,7 +1,9 @@
 //! A blocker in words, as `status`, `check` and the webhook show it. Its JSON is a stored format.
 
-use super::{Block, Claim, MAX_CHARS, Node, Pod, Reason, Uid, printable};
+use super::{Aim, Block, Claim, MAX_CHARS, Node, Pod, Reason, Remedy, TO_LIFT_IT, Uid, is_inert, printable};
 use serde::{Deserialize, Serialize};
+
+const LONGEST_REMEDY: usize = 4 * MAX_CHARS;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
@@ -15,8 +17,7 @@ pub struct Finding {
     pub workload: Option<String>,
     pub owner: Option<String>,
     pub why: String,
-    /// A shell command that lifts it.
-    pub remedy: Option<String>,
+    pub remedy: Option<Remedy>,
     /// Where its owners would look for an Event: the pod, then any budgets.
     #[serde(skip)]
     pub objects: Vec<ObjectRef>,
@@ -74,6 +75,10 @@ impl Finding {
         }
     }
 
+    pub fn aimed(self, aim: &Aim) -> Self {
+        Self { remedy: self.remedy.and_then(|remedy| remedy.aimed(aim)), ..self }
+    }
+
     pub fn pod_uid(&self) -> Option<&Uid> {
         self.objects.first().map(|pod| &pod.uid)
     }
@@ -93,7 +98,7 @@ impl Finding {
             message += ". There are more blockers, which `nodeclaim-reaper status` lists";
         }
         if let Some(remedy) = &first.remedy {
-            let with_remedy = format!("{message}. To lift it, run: {remedy}");
+            let with_remedy = format!("{message}{TO_LIFT_IT}{remedy}");
             if with_remedy.len() <= MAX_CHARS {
                 message = with_remedy;
             }
@@ -103,6 +108,7 @@ impl Finding {
 
     /// With each text cut to the size that we would have written.
     pub fn bounded(self) -> Self {
+        let is_fit = |line: &str| line.len() <= LONGEST_REMEDY && is_inert(line);
         let cut = |text: Option<String>| text.as_deref().map(printable);
         Self {
             kind: printable(&self.kind),
@@ -112,7 +118,7 @@ impl Finding {
             workload: cut(self.workload),
             owner: cut(self.owner),
             why: printable(&self.why),
-            remedy: self.remedy.filter(|remedy| printable(remedy) == *remedy),
+            remedy: self.remedy.filter(|remedy| is_fit(&remedy.to_string())),
             ..self
         }
     }

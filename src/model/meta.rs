@@ -47,6 +47,8 @@ pub enum Annotation {
     ForcedAt,
     #[strum(serialize = "nodeclaim-reaper/standstill")]
     Standstill,
+    #[strum(serialize = "nodeclaim-reaper/reminded-at")]
+    RemindedAt,
 }
 
 /// Changes to annotations. `None` removes one.

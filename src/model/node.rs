@@ -15,6 +15,8 @@ pub struct Node {
     pub provider: Provider,
     pub taints: Vec<Taint>,
     pub excluded_from_load_balancers: bool,
+    /// Karpenter then never chooses to replace it. It holds no drain.
+    pub do_not_disrupt: bool,
     /// `None` while it is Ready.
     pub unready_since: Option<Timestamp>,
 }

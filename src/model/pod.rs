@@ -1,10 +1,11 @@
 //! A pod as a drain sees it.
 
-use super::{TAINT, TimeExt, Uid, mins, read_duration};
+use super::{TAINT, TimeExt, Uid, Workload, mins, read_duration, time::read_go_duration};
 use jiff::Timestamp;
 use serde::Deserialize;
 use std::{collections::BTreeMap, fmt, time::Duration};
 
+pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 /// A pod this long past its deletion time has lost its kubelet or is held by a finalizer.
 const STUCK_AFTER: Duration = mins(1);
 
@@ -31,6 +32,8 @@ pub struct Pod {
     pub finalizers: Vec<String>,
     pub phase: PodPhase,
     pub ready: bool,
+    /// Its `restartPolicy` is not `Always`, as with the pod of a Job or a workflow.
+    pub ends_by_itself: bool,
     pub mirror: bool,
     pub daemon: bool,
     pub critical: bool,
@@ -45,17 +48,13 @@ pub struct Pod {
     pub volume_claims: Vec<String>,
 }
 
-/// What a pod's owners would call the thing that makes it: the Deployment, and not its ReplicaSet.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Workload {
-    pub kind: String,
-    pub name: String,
-}
-
-impl fmt::Display for Workload {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}/{}", self.kind, self.name)
-    }
+/// How the value of `do-not-disrupt` is read.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reading {
+    /// Exactly `true`, or a duration as Go writes one.
+    Karpenters,
+    /// Also what was plainly meant, such as `True` or `7d`.
+    Lenient,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -109,17 +108,19 @@ impl Pod {
         (self.critical, self.daemon)
     }
 
-    pub fn is_do_not_disrupt(&self, now: Timestamp) -> bool {
-        self.protected_until().is_some_and(|until| now < until)
+    pub fn is_do_not_disrupt(&self, reading: Reading, now: Timestamp) -> bool {
+        self.protected_until(reading).is_some_and(|until| now < until)
     }
 
     /// Until when `karpenter.sh/do-not-disrupt` protects it.
-    pub fn protected_until(&self) -> Option<Timestamp> {
-        let value = self.do_not_disrupt.as_deref()?.trim();
-        if value.eq_ignore_ascii_case("true") {
+    pub fn protected_until(&self, reading: Reading) -> Option<Timestamp> {
+        let value = self.do_not_disrupt.as_deref()?;
+        let is_lenient = reading == Reading::Lenient;
+        if value == "true" || is_lenient && value.trim().eq_ignore_ascii_case("true") {
             return Some(Timestamp::MAX);
         }
-        read_duration(value).map(|span| self.started.plus(span))
+        let span = read_go_duration(value).or_else(|| read_duration(value).filter(|_| is_lenient))?;
+        Some(self.started.plus(span))
     }
 }
 

@@ -15,6 +15,11 @@ pub fn printable(text: &str) -> String {
     line
 }
 
+/// Whether it has nothing that `printable` would escape.
+pub fn is_inert(text: &str) -> bool {
+    text.chars().all(|c| matches!(c, '"' | '\'' | '\\') || c.escape_debug().len() == 1)
+}
+
 /// Cut to `most` characters, with an ellipsis as the last.
 pub fn shortened(text: &str, most: usize) -> String {
     if text.chars().count() <= most {

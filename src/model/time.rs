@@ -58,6 +58,30 @@ pub fn read_duration(text: &str) -> Option<Duration> {
     short.then(|| humantime::parse_duration(&text.trim().to_lowercase()).ok())?
 }
 
+/// Reads exactly what Go does, if that is above zero.
+pub(super) fn read_go_duration(text: &str) -> Option<Duration> {
+    let is_of_a_number = |c: char| c.is_ascii_digit() || c == '.';
+    let (mut rest, mut seconds) = (text.strip_prefix('+').unwrap_or(text), 0.0);
+    while !rest.is_empty() {
+        let (number, after) = rest.split_at(rest.find(|c| !is_of_a_number(c))?);
+        let (unit, after) = after.split_at(after.find(is_of_a_number).unwrap_or(after.len()));
+        let units = [
+            ("ns", 1e-9),
+            ("us", 1e-6),
+            ("µs", 1e-6),
+            ("μs", 1e-6),
+            ("ms", 1e-3),
+            ("s", 1.0),
+            ("m", 60.0),
+            ("h", 3600.0),
+        ];
+        seconds += number.parse::<f64>().ok()? * units.into_iter().find(|(name, _)| *name == unit)?.1;
+        rest = after;
+    }
+    // Go counts nanoseconds in 63 bits.
+    Duration::try_from_secs_f64(seconds).ok().filter(|span| !span.is_zero() && span.as_nanos() <= i64::MAX as u128)
+}
+
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     match read_duration(text) {
         Some(span) if span <= mins(90 * 24 * 60) => Ok(span),
@@ -69,6 +93,18 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn gos_durations_are_read_as_go_reads_them() {
+        assert_eq!(
+            ["90s", "1h30m", "+.5h", "1.h"].map(read_go_duration),
+            [90, 5400, 1800, 3600].map(|count| Some(secs(count)))
+        );
+        assert_eq!(
+            ["7d", "1H", " 1h", "1h 30m", "60", "0s", "-1s", "h", "", "9999999h"].map(read_go_duration),
+            [None; 10]
+        );
+    }
 
     #[test]
     fn durations_read_as_people_write_them_and_never_panic() {

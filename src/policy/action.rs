@@ -42,6 +42,8 @@ pub enum Action {
     NotifyTenants(Vec<(ObjectRef, KubeEvent)>),
     /// The same, where nothing may be forced until every one exists.
     WarnTenants(Vec<(ObjectRef, KubeEvent)>),
+    /// The same Events once more, before the API server drops them.
+    RemindTenants(Vec<(ObjectRef, KubeEvent)>),
     /// Write the deadline that overrides budgets and do-not-disrupt.
     Force(Annotations),
     /// Queue a post for the webhook.
@@ -96,11 +98,13 @@ pub struct KubeEvent {
     pub message: String,
     /// Whether one with another message is a repeat too.
     pub once_for_its_reason: bool,
+    /// One of another round is no repeat.
+    pub round: u64,
 }
 
 impl KubeEvent {
     pub fn warning(reason: &'static str, message: impl Into<String>) -> Self {
-        Self { warning: true, reason, message: message.into(), once_for_its_reason: false }
+        Self { warning: true, reason, message: message.into(), once_for_its_reason: false, round: 0 }
     }
 }
 
@@ -128,6 +132,7 @@ impl Action {
             | Self::TryEvict(_)
             | Self::NotifyTenants(_)
             | Self::WarnTenants(_)
+            | Self::RemindTenants(_)
             | Self::Post(_) => false,
         }
     }

@@ -1,12 +1,12 @@
 //! The plan for a claim that Karpenter drives: name what blocks it, and step in only when Karpenter does not move.
 
 use super::{
-    action::Action,
+    action::{Action, KubeEvent},
     block_change,
     context::Context,
     dead_volumes,
-    driver::{HEAD_START, defer_to_karpenter, give_release_grace},
     explain::{ABANDONED_AFTER, Explanation, explain, holds_any_driver},
+    head_start::{HEAD_START, defer_to_karpenter, give_release_grace},
     healthy::{self, STANDS_STILL},
     pause::{PATIENCE, Pause},
     phase::Step,
@@ -18,8 +18,9 @@ use super::{
         inspect::{Inspection, inspect},
         pods,
     },
+    wording::ignored_annotation,
 };
-use crate::model::{Annotation, Block, Claim, Fault, PostType, TimeExt, mins};
+use crate::model::{Annotation, Block, Claim, Fault, Pod, PostType, TimeExt, mins};
 use jiff::Timestamp;
 use std::time::Duration;
 
@@ -67,12 +68,26 @@ pub fn plan(cx: Context, claim: &Claim) -> Planned {
         if !is_in_trouble && cx.now < ask_at {
             return Ok(report(cx, claim, pause.waking_by(ask_at)));
         }
-        return Ok(Plan::act(Step::Drain, vec![Action::TryEvict(unexplained.into_iter().cloned().collect())]));
+        let ask = Action::TryEvict(unexplained.iter().copied().cloned().collect());
+        return Ok(Plan::act(
+            Step::Drain,
+            std::iter::once(ask).chain(tell_of_ignored_annotations(&unexplained)).collect(),
+        ));
     }
     if cx.now >= takeover {
         return Ok(take_over(cx, claim, pause.step));
     }
     Ok(report(cx, claim, pause))
+}
+
+/// Their owners believe them to be protected.
+fn tell_of_ignored_annotations(pods: &[&Pod]) -> Option<Action> {
+    let event = |&pod: &&Pod| {
+        let message = format!("This pod is about to be evicted: {}", ignored_annotation(pod)?);
+        Some((pod.into(), KubeEvent::warning("DoNotDisruptIgnored", message)))
+    };
+    let events: Vec<_> = pods.iter().filter_map(event).collect();
+    (!events.is_empty()).then_some(Action::NotifyTenants(events))
 }
 
 /// Pauses, with the block on the claim. The other conditions are Karpenter's to write.

@@ -82,8 +82,9 @@ impl PodWait {
 
     /// Whether one has changed so that it would let its pod go. `current` gives a budget as it is now.
     pub fn a_budget_has_opened(&self, current: impl Fn(&Budget) -> Option<Budget>) -> bool {
+        let has_changed = |seen: &Budget, now: &Budget| (&seen.version, seen.status) != (&now.version, now.status);
         self.budgets.iter().any(|(seen, pod)| {
-            current(seen).is_none_or(|now| now != *seen && (!now.covers(pod) || now.refuses(pod).is_none()))
+            current(seen).is_none_or(|now| has_changed(seen, &now) && (!now.covers(pod) || now.refuses(pod).is_none()))
         })
     }
 }

@@ -1,6 +1,6 @@
 //! The settings that decisions depend on.
 
-use crate::model::{Claim, ClusterName, mins, parse_duration};
+use crate::model::{Aim, Claim, ClusterName, Remedy, mins, parse_duration};
 use serde::{Deserialize, Deserializer, de::Error};
 use std::{collections::BTreeMap, num::NonZeroUsize, time::Duration};
 
@@ -22,7 +22,8 @@ pub struct Policy {
     /// Its key under `[clusters]`, where the file has that table.
     pub entry: Option<ClusterName>,
     pub region: String,
-    pub region_is_inferred: bool,
+    /// For the remedies that are read outside the cluster: on a terminal, or in a post.
+    pub aim: Aim,
     pub mode: Mode,
     /// Whether a `terminated` event can be expected to end the wait for shutdown.
     pub event_source: bool,
@@ -47,10 +48,14 @@ impl Policy {
         self.entry.as_ref().unwrap_or(&self.cluster)
     }
 
-    /// The flags that aim a printed command here. Given a name, it would prefer the shell's region to an inferred one.
-    pub fn flags(&self) -> String {
-        let region = if self.region_is_inferred { format!(" --region {}", self.region) } else { String::new() };
-        format!("--cluster-name {}{region}", self.key())
+    /// One of our own commands, for this cluster.
+    pub fn command(&self, words: &[&str]) -> Option<Remedy> {
+        Remedy::reaper(&[words, &["--cluster-name", self.key().as_str()]].concat())
+    }
+
+    /// The same, to be shown to the operator.
+    pub fn aimed_command(&self, words: &[&str]) -> Option<Remedy> {
+        self.command(words)?.aimed(&self.aim)
     }
 }
 

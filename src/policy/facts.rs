@@ -61,6 +61,8 @@ pub struct Observed {
     /// Of that list, where it is one Node's.
     pub pods_version: Option<String>,
     pub budgets: Option<Vec<Budget>>,
+    /// Whether the coverage of those that hold a pod has been asked for.
+    pub budgets_have_coverage: bool,
     /// The volumes of pods that stay on the Node.
     pub kept_volumes: Option<Vec<String>>,
     pub identity: Option<Identity>,
@@ -116,6 +118,8 @@ pub struct Answers {
     pub notified: BTreeMap<Uid, bool>,
     /// The pods that were to be warned of a force, and whether each of them now has its Event.
     pub warned: Option<(Vec<Uid>, bool)>,
+    /// Whether the Events that were to be renewed all exist.
+    pub reminded: Option<bool>,
     /// Whether the queue took the last post for the webhook.
     pub posted: Option<bool>,
     /// A read or a write that failed.
@@ -138,6 +142,7 @@ pub enum Need {
     Budgets,
     /// The same, as the watch last showed them.
     WatchedBudgets,
+    Coverage,
     Owners,
     KeptVolumes,
     Identity,

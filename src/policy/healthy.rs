@@ -5,8 +5,8 @@
 use super::{
     context::Context,
     dead_volumes,
-    driver::give_release_grace,
     facts::Need,
+    head_start::give_release_grace,
     pause::{PATIENCE, Pause, Wait},
     phase::Step,
     plan::Plan,

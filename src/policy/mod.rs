@@ -12,6 +12,7 @@
 // What is known.
 mod config;
 mod context;
+mod driver;
 mod facts;
 mod gone;
 mod identity;
@@ -34,8 +35,8 @@ mod steps;
 // The parts of a plan.
 mod block_change;
 mod dead_volumes;
-mod driver;
 mod explain;
+mod head_start;
 mod healthy;
 mod pause;
 mod plan;
@@ -71,7 +72,7 @@ pub use chain::{is_irreplaceable, is_replaced, is_worth_posting, longest_chain, 
 pub use config::{Force, ForceAfter, ForceOverride, ForceRule, Interruptions, Mode, Policy, Rules};
 pub use decide::decide;
 pub use facts::{Answers, Facts, Heartbeat, Need, Observed, Order, ReadAt};
-pub use forecast::{Bound, Forecast, Prediction, Verdict};
+pub use forecast::{Bound, Forecast, Prediction, Specs, Verdict};
 pub use gone::{InEks, Reached, sign_of_departure};
 pub use identity::{EksDoubt, Identity, Mismatch, Sample};
 pub use interruptions::maintenance_due;
@@ -85,4 +86,3 @@ pub use retry::{Delay, Pace, RUNGS, outage_pause, redelivery, rung_above, whole_
 pub use status::{Status, left_by_finalizers, needs_a_person, status};
 pub use steps::inspect::stays_unseen;
 pub use survey::Survey;
-pub use wording::shell::command as shell_command;

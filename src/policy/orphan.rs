@@ -5,8 +5,9 @@ use super::{
     assess::{Assessment, assess},
     context::Context,
     dead_volumes,
-    driver::{Driver, give_head_start, give_release_grace},
+    driver::Driver,
     facts::Need,
+    head_start::{give_head_start, give_release_grace},
     karpenter::Karpenter,
     pause::{PATIENCE, Pause, Wait},
     phase::{Blocker, Phase, Step},
@@ -90,8 +91,8 @@ fn reason_to_spare(cx: Context, instance: &Instance, if_alive: IfAlive) -> Resul
     let (id, task) = (&instance.id, &cx.facts.task);
     if if_alive == IfAlive::Report {
         let detail = format!(
-            "instance {id} is alive and has no claim. End it with: nodeclaim-reaper sweep --terminate {}",
-            cx.policy.flags()
+            "instance {id} is alive and has no claim. End it with: nodeclaim-reaper sweep --terminate --cluster-name {}",
+            cx.policy.key()
         );
         let since = cx.facts.observed.node.as_ref().and_then(|node| node.meta.deleted).unwrap_or(task.since);
         return Ok(Some(report(cx, Pause::new(Step::Inspect, Wait::Shutdown, since, detail).paced(Pace::Slow))));

@@ -9,7 +9,7 @@ use super::{
     plan::{Plan, Then},
     retry::{Delay, Pace},
 };
-use crate::model::{Block, Fault, Hint, InstanceState, TimeExt, secs};
+use crate::model::{Block, Fault, Hint, InstanceState, Remedy, TimeExt, secs};
 use jiff::Timestamp;
 use std::time::Duration;
 
@@ -21,7 +21,7 @@ pub enum Outcome {
     Done,
     Ignored(&'static str),
     Retry { wait: Wait, detail: String, delay: Delay },
-    Blocked { block: Block, delay: Delay },
+    Blocked { block: Block, remedy: Option<Remedy>, delay: Delay },
 }
 
 impl Outcome {
@@ -90,7 +90,10 @@ impl Decision {
                 unless_stopped(Outcome::Done)
             }
             Then::Pause(pause) => match &pause.block {
-                Some(block) => Outcome::Blocked { block: block.clone(), delay: self.delay(pause, None) },
+                Some(block) => {
+                    let remedy = pause.findings.first().and_then(|finding| finding.remedy.clone());
+                    Outcome::Blocked { block: block.clone(), remedy, delay: self.delay(pause, None) }
+                }
                 None => {
                     let delay = self.delay(pause, retry_after);
                     Outcome::Retry { wait: pause.wait, detail: pause.detail.clone(), delay }

@@ -5,9 +5,11 @@ use super::{
     context::Context,
     phase::{Blocker, Drain, Step},
     retry::Pace,
-    wording::finding_of_fault,
+    wording::{finding_of_fault, ignored_annotation},
 };
-use crate::model::{Annotation, Attachment, Block, Fault, Finding, InstanceId, Pod, Reason, TimeExt, mins, secs};
+use crate::model::{
+    Annotation, Attachment, Block, Fault, Finding, InstanceId, Pod, Reading, Reason, TimeExt, mins, secs,
+};
 use jiff::Timestamp;
 use std::time::Duration;
 
@@ -170,7 +172,9 @@ impl Pause {
         let pause = match drain.failure {
             Some(fault) if blockers.is_empty() => Self::failed(cx, Step::Drain, since, fault),
             Some(_) | None => {
-                let detail = format!("pod {} has not left the Node", drain.first_pod);
+                let ignored = ignored_annotation(drain.first_pod).filter(|_| cx.reading() == Reading::Karpenters);
+                let ignored = ignored.map_or(String::new(), |why| format!(", and {why}"));
+                let detail = format!("pod {} has not left the Node{ignored}", drain.first_pod);
                 let waiting = Self::new(Step::Drain, Wait::Drain, since, detail);
                 Self { retry_after: drain.retry_after, ..waiting.held_by(cx, blockers) }
             }

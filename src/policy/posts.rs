@@ -16,14 +16,15 @@ const MAX_BYTES: usize = 64 * 1024;
 pub fn about(cx: Context, claim: &Claim, r#type: PostType, nth: impl std::fmt::Display, findings: &[Finding]) -> Post {
     let id = format!("{}/{}/{type}/{nth}", cx.policy.key(), claim.meta.uid);
     let mut bytes = 0;
-    let fits = |finding: &&Finding| {
+    let fits = |finding: &Finding| {
         bytes += serde_json::to_string(finding).map_or(0, |json| json.len());
         bytes <= MAX_BYTES
     };
+    let aimed = findings.iter().map(|finding| finding.clone().aimed(&cx.policy.aim));
     Post {
         claim: Some(claim.meta.name.clone()),
         instance_id: claim.instance().cloned(),
-        blockers: findings.iter().take(MAX_LISTED).take_while(fits).cloned().collect(),
+        blockers: aimed.take(MAX_LISTED).take_while(fits).collect(),
         ..Post::new(r#type, id, cx.now.whole())
     }
 }

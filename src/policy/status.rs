@@ -1,7 +1,7 @@
 //! What the commands tell an operator about a terminating claim.
 
 use super::{
-    config::Policy,
+    config::{Mode, Policy},
     context::Context,
     explain::{Explanation, explain},
     facts::{Facts, Need},
@@ -9,7 +9,7 @@ use super::{
     phase::{Blocker, Step},
     release::ALREADY_RELEASED,
     steps::{detach, inspect::other_finalizers, pods},
-    wording::about_instance,
+    wording::finding_of_recorded,
 };
 use crate::model::{Block, Claim, Finding, Reason, printable};
 use jiff::Timestamp;
@@ -43,8 +43,10 @@ impl Status {
 
 /// Someone is asking now, so nothing is given time to pass by itself.
 pub fn status(claim: &Claim, facts: &Facts, policy: &Policy, now: Timestamp) -> Result<Status, Need> {
-    let cx = Context { facts, policy, now };
-    let recorded = claim.conditions.block().map(|(block, _)| about_instance(cx, block.reason, block.message));
+    // A reader does not know the fleet's mode, but our cordon shows that we drive.
+    let mode = if facts.nodes().any(|node| node.is_being_ended_by_us()) { Mode::Own } else { Mode::Assist };
+    let cx = Context { facts, policy: &Policy { mode, ..policy.clone() }, now };
+    let recorded = claim.conditions.block().map(|(block, _)| finding_of_recorded(cx, &block));
     if facts.answers.failure.is_some() {
         let mut blockers = without_ec2(cx, claim)?;
         blockers.extend(recorded.filter(|recorded| blockers.iter().all(|found| found.reason != recorded.reason)));

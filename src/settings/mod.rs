@@ -10,11 +10,11 @@ pub use choice::{Choice, Scope};
 pub use sources::{flags, unknown_variables};
 
 use crate::{
-    model::ClusterName,
+    model::{Aim, ClusterName},
     policy::{Force, ForceOverride, ForceRule, Interruptions, Policy},
     queue::Address,
 };
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::PathBuf};
 
 /// Wrong usage or configuration, which exits with status 2.
 #[derive(Debug, thiserror::Error)]
@@ -57,8 +57,9 @@ pub struct Settings {
     /// By a flag, a variable or the file, and not by default.
     #[arg(skip)]
     pub mode_is_set: bool,
+    /// The file that these were read from.
     #[arg(skip)]
-    pub region_is_inferred: bool,
+    pub file: Option<PathBuf>,
     /// Whether the file has `[clusters]`.
     #[arg(skip)]
     pub has_entries: bool,
@@ -136,7 +137,7 @@ impl Settings {
             cluster: cluster.clone(),
             entry: self.entry.clone(),
             region: region.into(),
-            region_is_inferred: self.region_is_inferred,
+            aim: Aim::default(),
             mode: self.fleet.mode,
             event_source: self.queues.events.is_some() || matches!(self.queues.queue, Some(Address::Sqs(_))),
             orphan_min_age: self.orphans.orphan_min_age,

@@ -105,6 +105,7 @@ impl Given<'_> {
         settings.interruptions = file.interruptions.clone();
         settings.force_by_nodepool = file.force_by_nodepool.clone();
         settings.mode_is_set = self.get("mode").is_some() || file.values.contains_key("mode");
+        settings.file = self.get(CONFIG).filter(|(_, path)| !path.is_empty()).map(|(_, path)| path.into());
         settings.entry = entry.cloned();
         settings.has_entries = entry.is_some() || !file.clusters.is_empty();
         settings.queue_region = settings.access.region.clone();

@@ -78,6 +78,22 @@ pub async fn a_block_is_named_with_no_fight(release: Release) {
     assert!(world.ec2.calls("TerminateInstances").is_empty());
 }
 
+pub async fn it_evicts_the_pods_that_check_calls_unprotected(release: Release) {
+    let world = release.world(true).await;
+    let mut claims = vec![];
+    for (name, value) in [("held", "true"), ("capital", "True"), ("days", "7d"), ("hours", "1H")] {
+        claims.push(node(&world, name, Machine::default()).await);
+        world.pod(name, name, json!({"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": value}}})).await;
+    }
+    world.cli("check").await.expect(1, &["1 never", "3 unprotected"]);
+    let (_karpenter, _reaper) = (release.start(&world).await, world.run("--resync-interval 3s").await);
+    let claims: Vec<_> = claims.iter().collect();
+    world.delete(&claims).await;
+    world.until_released(&claims[1..]).await;
+    world.until_blocked(claims[0], "DoNotDisrupt").await;
+    assert_eq!(world.cluster.names(PODS).await, ["held"]);
+}
+
 pub async fn a_kill_in_mid_drain_is_taken_over_and_handed_back(release: Release) {
     let world = release.world(true).await;
     let (during, after) =

@@ -35,6 +35,7 @@ async fn run(release: Release) -> ExitCode {
     let all = cases!(
         healthy_claims_cost_no_write_and_no_terminate,
         a_block_is_named_with_no_fight,
+        it_evicts_the_pods_that_check_calls_unprotected,
         a_kill_in_mid_drain_is_taken_over_and_handed_back,
         an_instance_that_is_released_on_a_stale_not_found_is_ended,
         a_dead_instance_under_a_budget_is_released,

@@ -110,7 +110,8 @@ async fn dead_letters_survive_being_listed_on_rabbitmq_3() {
     reaper.until_metric(r#"messages_total outcome="dead_lettered""#, 5).await;
     assert_eq!(reaper.stop().await, 0);
 
-    for (flags, count) in [("", 5), ("--limit 2", 2), ("", 5)] {
+    // More often than any delivery limit of ours or RabbitMQ's.
+    for (flags, count) in [("", 5), ("--limit 2", 2), ("", 5)].into_iter().cycle().take(36) {
         assert_eq!(
             world.cli(&format!("dlq list -o json {flags}")).await.expect(0, &[]).json().as_array().unwrap().len(),
             count

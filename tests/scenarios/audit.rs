@@ -4,8 +4,8 @@ use crate::{
     prelude::*,
     support::{
         REGION,
-        account::{Account, new_account_id, seed::*},
-        cluster,
+        account::{Account, new_account_id, price_list, seed::*},
+        cluster, repository,
     },
 };
 
@@ -181,4 +181,31 @@ async fn a_cluster_with_no_instance_is_known_by_its_profile_and_a_login_that_han
         .await
         .expect(0, &["the login command `/bin/sh` failed: it did not finish"]);
     assert!(ran.stdout.contains("teardown"), "{ran:#?}");
+}
+
+#[tokio::test]
+async fn more_instance_types_than_the_price_lists_quota_all_get_a_price() {
+    let (world, account) = start(false).await;
+    let (seed, kinds) = (account.seed(REGION).await, price_list::many_kinds());
+    for kind in &kinds {
+        seed.instance(Launch { kind, ..Launch::of("ci") }).await;
+    }
+    let rows = world.cli("audit --regions us-west-2 -o json").await.expect(0, &[]).json();
+    assert_eq!(column(&rows, "dollarsPerHour"), json!(vec![0.5; kinds.len()]));
+}
+
+#[tokio::test]
+async fn in_another_partition_a_price_is_blank_with_its_reason_and_the_policies_fit() {
+    let (world, account) = start(false).await;
+    for region in ["us-gov-west-1", "cn-north-1"] {
+        account.seed(region).await.volume(owned_by("ci")).await;
+        let reason = format!("cannot be asked from the partition of {region}");
+        let rows = world.cli(&format!("audit --regions {region} -o json")).await.expect(0, &[&reason]).json();
+        assert_eq!(column(&rows, "dollarsPerHour"), json!([null]));
+    }
+    assert!(!account.rules().asked.contains("pricing:GetProducts"));
+    for policy in ["audit-policy.json", "teardown-policy.json"] {
+        let text = std::fs::read_to_string(repository(&format!("config/aws/{policy}"))).unwrap();
+        assert!(!text.contains("arn:aws:") && !text.contains("DescribeInstanceAttribute"), "{policy}");
+    }
 }

@@ -49,10 +49,10 @@ async fn three_teams_on_one_node_are_all_shown_previewed_told_and_recorded() {
         ]
     );
     assert!(story["blockers"][1]["why"].as_str().unwrap().ends_with("maxUnavailable is 0"));
-    assert_eq!(story["blocker"]["message"], message);
+    assert_eq!(story["blocker"]["message"], message.replace("kubectl", &format!("kubectl {}", world.aim())));
     for line in ["status", "status --by owner", "status --by reason", &format!("status {name}")] {
         let ran = world.cli(line).await.expect(0, &[]);
-        let is_too_wide = |line: &str| line.chars().count() > 100 && !line.trim_start().starts_with("kubectl");
+        let is_too_wide = |line: &str| line.chars().count() > 100 && !line.contains(&world.aim());
         assert!(!ran.stdout.is_empty() && !ran.stdout.lines().chain(ran.stderr.lines()).any(is_too_wide), "{ran:#?}");
         println!("{}{}", ran.stdout, ran.stderr);
     }

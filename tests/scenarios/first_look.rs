@@ -35,7 +35,10 @@ async fn the_commands_that_read_infer_the_name_and_region_and_say_how() {
     let said = ["--region us-west-2 from its instances' zone", "--cluster-name blue from its instances' tags"];
     assert_eq!(world.cli("sweep -o json").await.expect(0, &said).json()[0]["instanceId"], orphan);
     let story = world.cli(&format!("status {orphan} -o json")).await.expect(0, &[]).json();
-    assert_eq!(story["command"], format!("nodeclaim-reaper terminate {orphan} --cluster-name blue --region us-west-2"));
+    assert_eq!(
+        story["command"],
+        format!("nodeclaim-reaper terminate {orphan} --cluster-name blue --region us-west-2 {}", world.aim())
+    );
     world.env.remove("AWS_REGION");
 
     let container =
@@ -71,7 +74,7 @@ async fn kubectl_runs_it_as_a_plugin_whose_printed_commands_can_be_pasted() {
     let command = story["command"].as_str().unwrap();
     assert!(command.starts_with("kubectl reaper terminate a "), "{command}");
     let coloured = paste("CLICOLOR_FORCE=1 kubectl reaper status a").await.stdout;
-    assert!(coloured.contains(&format!("\x1b[1m{command}")), "{coloured}");
+    assert!(coloured.contains("\x1b[1mkubectl reaper terminate a "), "{coloured}");
     paste(&command.replace("1m", "1s")).await;
     world.until_released(&[&claim]).await;
     assert!(!json!(world.history(&claim).versions).to_string().contains("kubectl reaper"));

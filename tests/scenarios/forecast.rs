@@ -213,6 +213,24 @@ async fn it_groups_by_workload_takes_a_selection_and_passes_once_its_fix_is_past
 }
 
 #[tokio::test]
+async fn a_failed_pod_is_no_replica() {
+    let world = World::start().await;
+    world.node("a", plain()).await;
+    world
+        .pod(
+            "failed",
+            "a",
+            json!({"metadata": {"labels": {"app": "web"}}, "status": {"phase": "Failed", "conditions": null}}),
+        )
+        .await;
+    world.pinned_pod("web", "a").await;
+    for selection in ["", "a"] {
+        let forecast = check(&world, &format!("{selection} -o json")).await.expect(1, &["1 never"]).json();
+        assert!(forecast[0]["why"].as_str().unwrap().ends_with("there is one replica"), "{forecast}");
+    }
+}
+
+#[tokio::test]
 async fn bare_pods_that_cannot_all_go_fail_it_although_each_alone_could() {
     let world = World::start().await;
     for name in ["a", "b"] {

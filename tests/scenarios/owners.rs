@@ -106,3 +106,29 @@ async fn an_orphan_and_a_takeover_are_posted_once_across_a_change_of_leader() {
     second.until_metric(sweeps, second.metric(sweeps).await as usize + 5).await;
     assert_eq!((receiver.posts("orphan").len(), receiver.posts("takeover").len()), (1, 1));
 }
+
+#[tokio::test]
+async fn the_events_of_a_block_and_of_a_coming_force_are_there_two_hours_later() {
+    let world = World::start().await;
+    let claim = world.node("a", plain()).await;
+    world.pinned_pod("web", "a").await;
+    let flags = "--mode own --notify-after 1s --force-after 1s --warn-before 6h --resync-interval 3s";
+    let until_told = async || {
+        let mut reaper = world.run(flags).await;
+        world.until_events_in("default", "BlocksNodeTermination", 2).await;
+        world.until_events_in("default", "WillBeForced", 1).await;
+        reaper.until_metric(r#"messages_total outcome="blocked""#, 3).await;
+        assert_eq!(reaper.stop().await, 0);
+    };
+    world.delete(&[&claim]).await;
+    until_told().await;
+
+    // Two hours pass, in which the API server drops every Event.
+    world.cluster.backdate("a", "deletionTimestamp", 7200).await;
+    let of_then = json!({"nodeclaim-reaper/reminded-at": ago(7100)});
+    world.cluster.patch(&claim.path(), json!({"metadata": {"annotations": of_then}})).await;
+    world.cluster.delete(EVENTS).await;
+    until_told().await;
+    assert_eq!(world.events_in("default", "BlocksNodeTermination").await.len(), 2, "once in a round");
+    assert_eq!(world.events_in("default", "WillBeForced").await.len(), 1);
+}

@@ -14,7 +14,9 @@ async fn paste_remedy(world: &World, claim: &Claim, reason: &str, why: &str) {
     .await;
     let story = world.cli(&format!("status {}", claim.name)).await.stdout;
     let remedy = story.split("To lift it:\n").nth(1).unwrap_or_else(|| panic!("{story}")).lines().next().unwrap();
-    assert!(message.ends_with(remedy.trim()), "{message}\n{story}");
+    // A claim does not know the operator's names for its cluster.
+    let unaimed = remedy.replace(&format!(" {}", world.aim()), "").replace("blue --region us-west-2", "blue");
+    assert!(message.ends_with(unaimed.trim()), "{message}\n{story}");
     world.paste(remedy).await.expect(0, &[]);
 }
 

@@ -111,7 +111,7 @@ async fn all_removes_what_is_provably_the_clusters_and_nothing_else_as_its_dry_r
     assert_eq!((&done["claims"][0]["name"], &done["instances"][0]["instanceId"]), (&json!("a"), &json!(left.instance)));
     let mut unused = account.rules().allowed.clone().unwrap();
     unused.retain(|action| !account.rules().asked.contains(action));
-    assert_eq!(Vec::from_iter(unused), ["ec2:DescribeInstanceAttribute", "eks:DescribeCluster"]);
+    assert_eq!(Vec::from_iter(unused), ["eks:DescribeCluster"]);
 }
 
 #[tokio::test]

@@ -13,8 +13,8 @@ use nodeclaim_reaper::{
         lease::{Lease, LeaseStore},
     },
     model::{
-        Budget, Claim, Class, Code, Condition, Conditions, DENIED, Fault, LB_EXCLUSION, Meta, Node, Pod, Reason,
-        Renewal, Shift, secs,
+        Autoscaler, Budget, Claim, Class, Code, Condition, Conditions, Coverage, DENIED, Fault, LB_EXCLUSION, Meta,
+        Node, Pod, Reason, Renewal, Shift, Workload, WorkloadSpec, secs,
     },
     policy::Mode,
 };
@@ -65,6 +65,27 @@ impl Api for Line {
 
     async fn budgets(&self, _: &str) -> Result<Vec<Budget>, Fault> {
         self.call(Service::Api, |world| Ok(world.budgets())).await
+    }
+
+    async fn covered_by(&self, budget: &Budget) -> Result<Coverage, Fault> {
+        self.call(Service::Api, |world| {
+            let mut coverage = Coverage::default();
+            world
+                .tenants
+                .iter()
+                .filter(|tenant| budget.covers(&tenant.pod))
+                .for_each(|tenant| coverage.add(&tenant.pod));
+            Ok(coverage)
+        })
+        .await
+    }
+
+    async fn workload(&self, _: &str, _: &Workload) -> Result<Option<WorkloadSpec>, Fault> {
+        self.call(Service::Api, |_| Ok(None)).await
+    }
+
+    async fn autoscalers(&self, _: &str) -> Result<Vec<Autoscaler>, Fault> {
+        self.call(Service::Api, |_| Ok(vec![])).await
     }
 
     async fn namespace_label(&self, _: &str, _: &str) -> Result<Option<String>, Fault> {

@@ -10,8 +10,8 @@ use super::{
 use jiff::Timestamp;
 use nodeclaim_reaper::{
     model::{
-        Annotation, Claim, ConditionType, FINALIZER, InstanceId, InstanceState, Meta, Node, Pod, Reason, TimeExt, mins,
-        secs,
+        Annotation, Claim, ConditionType, FINALIZER, InstanceId, InstanceState, Meta, Node, Pod, Reading, Reason,
+        TimeExt, mins, secs,
     },
     policy::Mode,
 };
@@ -141,7 +141,7 @@ pub fn pod_removed(world: &mut World, pod: &Pod, id: &InstanceId, grace: Option<
     world.require(is_fair_game(world, id), format_args!("promise 4: pod {pod} is not on a Node that is going"));
     let now = world.now();
     let Some(grace) = grace else {
-        let is_protected = pod.protected_until().is_some_and(|until| now < until);
+        let is_protected = pod.protected_until(Reading::Lenient).is_some_and(|until| now < until);
         return world.require(!is_protected, format_args!("pod {pod} was evicted despite do-not-disrupt"));
     };
     let Some(claim) = world.claim_of(id) else { return };

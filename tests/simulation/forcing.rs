@@ -4,7 +4,7 @@ use super::world::{Shared, Tenant, World, chance, up_to};
 use jiff::Timestamp;
 use nodeclaim_reaper::{
     fixtures,
-    model::{Annotation, Claim, InstanceId, Pod, Reason, TimeExt, secs},
+    model::{Annotation, Claim, InstanceId, Pod, Reading, Reason, TimeExt, secs},
     policy::ForceAfter,
 };
 
@@ -63,7 +63,7 @@ pub fn check(world: &mut World, old: &Claim, new: &Claim) {
     let is_at_stake = |tenant: &&Tenant| {
         Some(&tenant.instance) == old.instance()
             && tenant.pod.deleted.is_none()
-            && (tenant.pinned_until > now || tenant.pod.is_do_not_disrupt(now))
+            && (tenant.pinned_until > now || tenant.pod.is_do_not_disrupt(Reading::Lenient, now))
             && tenant.pod.started.plus(secs(5)) < world.sent_at
     };
     let has_stood =

@@ -6,7 +6,7 @@ use super::{
 };
 use jiff::Timestamp;
 use nodeclaim_reaper::model::{
-    Claim, ConditionStatus, ConditionType, FINALIZER, InstanceState, Renewal, Taint, TimeExt, secs,
+    Claim, ConditionStatus, ConditionType, FINALIZER, InstanceState, Reading, Renewal, Taint, TimeExt, secs,
 };
 use std::ops::Range;
 use tokio::time::sleep;
@@ -71,7 +71,7 @@ fn finalize(world: &mut World, shared: &Shared, mut claim: Claim) {
         let (now, deadline) = (world.now(), claim.deadline());
         let tenants: Vec<_> = world.tenants.iter().filter(|tenant| tenant.instance == instance.id).collect();
         let may_go = tenants.iter().filter(|tenant| {
-            tenant.pinned_until <= now && tenant.pod.protected_until().is_none_or(|until| until <= now)
+            tenant.pinned_until <= now && !tenant.pod.is_do_not_disrupt(Reading::Karpenters, now)
                 || deadline.is_some_and(|deadline| now >= deadline)
         });
         let leaving: Vec<_> =

@@ -34,6 +34,8 @@ pub struct Place {
 pub const HOME: Place = Place { account: ACCOUNT, region: REGION, zone: "us-west-2a" };
 pub const OTHER_ACCOUNT: Place = Place { account: "210987654321", ..HOME };
 pub const OTHER_REGION: Place = Place { region: "eu-west-1", zone: "eu-west-1a", ..HOME };
+/// Only that account has the region enabled.
+pub const OPT_IN: Place = Place { region: "af-south-1", zone: "af-south-1a", ..OTHER_ACCOUNT };
 
 impl Place {
     pub fn stamp(&self, event: Value) -> Value {
@@ -120,6 +122,9 @@ impl Cloud {
         let result = match action {
             "GetCallerIdentity" => {
                 format!("<Account>{account}</Account><Arn>arn:aws:iam::{account}:user/operator</Arn>")
+            }
+            "AssumeRole" if region == OPT_IN.region && account != OPT_IN.account => {
+                return refusal(StatusCode::FORBIDDEN, "InvalidClientTokenId");
             }
             "AssumeRole" if form.get("ExternalId").is_some_and(|id| id == EXTERNAL_ID) => {
                 cloud.open_session(&form["RoleArn"])

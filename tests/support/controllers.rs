@@ -23,6 +23,7 @@ const CONTROLLERS: [&str; 8] = [
     "persistentvolume-binder-controller",
     "persistentvolume-attach-detach-controller",
 ];
+pub const AUTOSCALING: &str = "horizontal-pod-autoscaler-controller";
 const DRIVER: &str = "ebs.csi.aws.com";
 
 impl World {
@@ -41,8 +42,9 @@ impl World {
     }
 
     pub fn run_controllers_and(&self, further: &[&str]) {
-        let flag = format!("--controllers={}", [&CONTROLLERS, further].concat().join(","));
-        self.controller_manager.get_or_init(|| self.start_component("kube-controller-manager", &[&flag]));
+        let controllers = format!("--controllers={}", [&CONTROLLERS, further].concat().join(","));
+        let flags = [&controllers, "--horizontal-pod-autoscaler-sync-period=1s"];
+        self.controller_manager.get_or_init(|| self.start_component("kube-controller-manager", &flags));
     }
 
     /// Also starts each pod that the scheduler places, as a kubelet would, once `may_start` says so.

@@ -1,7 +1,7 @@
 //! Teams' namespaces and workloads, under the real controllers.
 
 use super::{
-    cluster::NODES,
+    cluster::{NODES, pod_path},
     eventually,
     objects::{self, merged},
     process::{Process, tool},
@@ -50,10 +50,35 @@ impl World {
 
     /// Waits until its pods are ready. They prefer the Nodes of `place`.
     pub async fn deployment(&self, namespace: &str, name: &str, place: &str, replicas: usize, patch: Value) {
-        let template = merged(template(name, place), &patch);
-        let spec = json!({"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template});
         let collection = format!("/apis/apps/v1/namespaces/{namespace}/deployments");
+        self.replicated(&collection, name, replicas, merged(template(name, place), &patch)).await;
+    }
+
+    pub async fn stateful_set(&self, namespace: &str, name: &str, place: &str, replicas: usize, patch: Value) {
+        let collection = format!("/apis/apps/v1/namespaces/{namespace}/statefulsets");
+        self.replicated(&collection, name, replicas, merged(template(name, place), &patch)).await;
+    }
+
+    /// One that keeps the workload at exactly that many replicas.
+    pub async fn autoscaler(&self, namespace: &str, kind: &str, name: &str, replicas: usize) {
+        let target = json!({"apiVersion": "apps/v1", "kind": kind, "name": name});
+        let spec = json!({"scaleTargetRef": target, "minReplicas": replicas, "maxReplicas": replicas});
+        let collection = format!("/apis/autoscaling/v2/namespaces/{namespace}/horizontalpodautoscalers");
         self.cluster.create(&collection, json!({"metadata": {"name": name}, "spec": spec})).await;
+    }
+
+    /// Whether the Eviction API would let it go now.
+    pub async fn may_evict(&self, pod: &Value) -> bool {
+        let eviction =
+            json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod["metadata"]["name"]}});
+        let (status, answer) = self.cluster.call("POST", &(pod_path(pod) + "/eviction?dryRun=All"), &eviction).await;
+        assert!([201, 429, 500].contains(&status), "{answer}");
+        status == 201
+    }
+
+    async fn replicated(&self, collection: &str, name: &str, replicas: usize, template: Value) {
+        let spec = json!({"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template});
+        self.cluster.create(collection, json!({"metadata": {"name": name}, "spec": spec})).await;
         let is_ready = async || {
             self.cluster.get(&format!("{collection}/{name}")).await.unwrap()["status"]["readyReplicas"] == replicas
         };
@@ -78,6 +103,11 @@ impl World {
     pub async fn until_events_in(&self, namespace: &str, reason: &str, count: usize) -> Vec<Value> {
         let enough = async || Some(self.events_in(namespace, reason).await).filter(|events| events.len() >= count);
         eventually(&format!("{namespace} has {count} Events {reason}"), enough).await
+    }
+
+    /// The flags with which a printed command names this cluster.
+    pub fn aim(&self) -> String {
+        format!("--kubeconfig {} --context test", self.env["KUBECONFIG"])
     }
 
     /// Runs a line in a shell that has the real kubectl, the AWS CLI and the product, on a terminal on which the

@@ -185,9 +185,11 @@ for name in ["hub", "spoke"]:
 
 commands = {action for file in repository.glob("config/aws/*.json") for action in allowed_by(json.loads(file.read_text()))}
 for whose, allowed, needed in [
-    ("a fleet", single, called_in("src/aws/sdk.rs", "src/queue/*.rs")),
+    ("a fleet", single, called_in("src/aws/sdk.rs", "src/aws/eks.rs", "src/queue/*.rs")),
     ("a hub", hub - single, {"sts:AssumeRole", "sts:TagSession", "kms:GenerateDataKey", "kms:Decrypt"}),
     ("a spoke", spoke, called_in("src/aws/sdk.rs", "src/aws/eks.rs")),
     ("all policies", single | commands, called_in("src/**/*.rs")),
 ]:
+    # It reads user data too, so whoever wants it grants it.
+    needed -= {"ec2:DescribeInstanceAttribute"}
     assert allowed == needed, f"{whose}: not allowed {needed - allowed}, never called {allowed - needed}"

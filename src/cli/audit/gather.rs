@@ -2,12 +2,13 @@
 
 use super::Regions;
 use crate::{
-    aws::{Account, EksCluster, Instances, PriceList},
+    aws::{Account, EksCluster, Instances, PriceList, in_region},
     cli::{
+        aim,
         cost::Cost,
         output::{progress_bar, say},
     },
-    model::{Code, Fault, InstanceId, Price, Resource},
+    model::{Aim, Code, Fault, InstanceId, Price, Resource},
 };
 use aws_config::SdkConfig;
 use futures::future::join_all;
@@ -41,7 +42,7 @@ pub struct AuditedCluster {
     pub eks: Eks,
     /// `None` where no context of the kubeconfig reaches it.
     pub orphans: Option<BTreeSet<InstanceId>>,
-    pub context: Option<String>,
+    pub aim: Aim,
     pub items: Vec<Item>,
 }
 
@@ -72,7 +73,13 @@ struct Opened {
 }
 
 pub async fn gather(aws: &SdkConfig, wanted: &Regions, roles: &[String]) -> Audit {
-    let own = Account::new(aws);
+    // Credentials work in one partition only.
+    let own = match wanted {
+        Regions::Named(names) if let (None, [first, ..]) = (aws.region(), &names[..]) => {
+            Account::new(&in_region(aws, first))
+        }
+        Regions::Named(_) | Regions::All => Account::new(aws),
+    };
     let slots = Semaphore::new(PARALLEL_REGIONS);
     let mut reader = Reader { wanted, prices: own.price_list(), slots, bar: progress_bar(), audit: Mutex::default() };
     reader.bar.enable_steady_tick(Duration::from_millis(120));
@@ -198,7 +205,7 @@ fn group(opened: &Opened, region: Option<String>, items: Vec<Item>) -> Vec<Audit
         name,
         eks: Eks::NotAsked,
         orphans: None,
-        context: None,
+        aim: aim::of_profile(),
         items,
     };
     by_name.into_iter().map(cluster).collect()

@@ -2,7 +2,7 @@
 
 use super::gather::{AuditedCluster, Eks};
 use crate::{
-    cli::output::say,
+    cli::{aim, output::say},
     cluster::{Api, Kube, NoKubeconfig, kubeconfig},
     fleet::Connector,
     model::{Claim, Fault, Instance, InstanceId, Kind, Node, printable},
@@ -13,7 +13,6 @@ use jiff::Timestamp;
 use std::{collections::BTreeSet, sync::Arc};
 
 struct Reached {
-    /// `None` for the current one.
     context: Option<String>,
     server: String,
     claims: Vec<Arc<Claim>>,
@@ -52,7 +51,7 @@ pub async fn count(clusters: &mut [AuditedCluster], connector: &Connector) -> an
                 Timestamp::now(),
             );
             cluster.orphans = Some(survey.orphans.into_iter().map(|orphan| orphan.id).collect());
-            cluster.context.clone_from(&reached.context);
+            (cluster.aim.kubeconfigs, cluster.aim.context) = (aim::kubeconfigs(connector), reached.context.clone());
         }
     }
     Ok(())
@@ -76,13 +75,13 @@ fn contexts(clusters: &[AuditedCluster], connector: &Connector) -> Vec<Option<St
 }
 
 async fn reach(context: Option<String>, connector: &Connector) -> Option<Reached> {
-    let kube = connect(context.clone(), connector).await?;
+    let kube = connect(context, connector).await?;
     let unreadable = |fault: Fault| say(format_args!("No orphans are counted at {}: {fault}", printable(&kube.server)));
     let (claims, nodes) = tokio::try_join!(kube.claims(), kube.nodes()).map_err(unreadable).ok()?;
     let instances = claims.iter().filter_map(Claim::instance).chain(nodes.iter().filter_map(Node::instance));
     let classes = kube.karpenter_objects(Kind::NodeClass).await.unwrap_or_default();
     Some(Reached {
-        context,
+        context: kube.context,
         profiles: classes.iter().filter_map(|class| class.own_profile().map(Into::into)).collect(),
         instances: instances.cloned().collect(),
         claims: claims.into_iter().map(Arc::new).collect(),

@@ -6,8 +6,7 @@ use crate::{
         cost::{self, Cost},
         output::{count, span, table},
     },
-    model::{ClusterName, Detail, Kind, NODE_CLASS, NODEPOOL, TimeExt, printable, secs},
-    policy::shell_command,
+    model::{ClusterName, Detail, Kind, NODE_CLASS, NODEPOOL, Remedy, TimeExt, printable, secs},
 };
 use jiff::Timestamp;
 use serde::Serialize;
@@ -31,7 +30,7 @@ pub struct Row<'a> {
     orphan: Option<bool>,
     #[serde(flatten)]
     cost: &'a Cost,
-    teardown: Option<String>,
+    teardown: Option<Remedy>,
 }
 
 pub fn columns() -> Vec<&'static str> {
@@ -69,14 +68,14 @@ impl AuditedCluster {
     }
 
     /// With its region and name. `None` where the tags hold no name that a command would take.
-    fn command(&self, command: &str, further: &[&str]) -> Option<String> {
+    fn command(&self, command: &str, further: &[&str]) -> Option<Remedy> {
         let name = self.name.parse::<ClusterName>().ok().filter(|name| !name.as_str().starts_with('-'))?;
-        let region = format!("AWS_REGION={}", self.region.as_ref()?);
-        shell_command(&[&[&region, env!("CARGO_PKG_NAME"), command, "--cluster-name", name.as_str()], further].concat())
+        let place = [command, "--cluster-name", name.as_str(), "--region", self.region.as_ref()?];
+        Remedy::reaper(&[&place, further].concat())?.aimed(&self.aim)
     }
 
     /// For one that nothing shows to be at work, and that has something which a teardown removes.
-    fn teardown(&self) -> Option<String> {
+    fn teardown(&self) -> Option<Remedy> {
         let is_suspect = match &self.eks {
             Eks::HasNone => true,
             Eks::Has(cluster) => cluster.is_defunct(),
@@ -92,7 +91,7 @@ impl AuditedCluster {
         self.items.iter().map(move |item| self.row(item, teardown.clone()))
     }
 
-    fn row<'a>(&'a self, Item { resource, cost }: &'a Item, teardown: Option<String>) -> Row<'a> {
+    fn row<'a>(&'a self, Item { resource, cost }: &'a Item, teardown: Option<Remedy>) -> Row<'a> {
         let (tag, instance) = (|key| resource.tag(key).map(printable), resource.instance());
         Row {
             account: &self.account,
@@ -142,7 +141,7 @@ pub fn as_text(clusters: &[AuditedCluster]) -> String {
 
 /// The commands to run next.
 pub fn advice(clusters: &[AuditedCluster]) -> String {
-    let list = |heading: &str, command: fn(&AuditedCluster) -> Option<String>| {
+    let list = |heading: &str, command: fn(&AuditedCluster) -> Option<Remedy>| {
         let entry = |cluster: &AuditedCluster| {
             let role =
                 cluster.role.as_ref().map_or(String::new(), |role| format!("  # with the credentials of {role}"));
@@ -153,8 +152,7 @@ pub fn advice(clusters: &[AuditedCluster]) -> String {
     };
     let sweep = |cluster: &AuditedCluster| {
         cluster.orphans.as_ref().filter(|orphans| !orphans.is_empty())?;
-        let context = cluster.context.iter().flat_map(|context| ["--context", context]);
-        cluster.command("sweep", &context.chain(["--terminate"]).collect::<Vec<_>>())
+        cluster.command("sweep", &["--terminate"])
     };
     list("To end the orphans:", sweep)
         + &list(

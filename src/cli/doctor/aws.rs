@@ -77,6 +77,10 @@ pub async fn check(
             }
             match ec2.protection(id).await {
                 Ok(_) => report.ok("ec2:DescribeInstanceAttribute", "allowed"),
+                Err(fault) if fault.code == Code::Denied => report.ok(
+                    "ec2:DescribeInstanceAttribute",
+                    "not granted, so protection shows when EC2 refuses a terminate",
+                ),
                 Err(fault) => report.warn(
                     "ec2:DescribeInstanceAttribute",
                     format!("{fault}, so assist and status cannot see termination protection"),

@@ -5,12 +5,14 @@ use super::{
     rbac::{self, Access},
 };
 use crate::{
+    aws::EksCluster,
     cli::output::relative,
     cluster::{
         Api, Call, Kube,
         lease::{LeaseStore, QueueNames},
     },
     fleet::Connector,
+    model::Fault,
     policy::Mode,
     settings::Settings,
 };
@@ -19,18 +21,16 @@ use serde_json::Value;
 use std::sync::Arc;
 
 /// `None` where the API server does not answer.
-pub async fn check(report: &mut Report, kube: &Kube, settings: &Settings) -> Option<Access> {
+pub async fn check(report: &mut Report, kube: &Kube, connector: &Connector) -> Option<Access> {
+    let settings = &connector.settings;
     match kube.get::<Value>(Call::GET, "/version").await {
         Ok(version) => report.ok(
             "API server",
             format!("{} at {}", version.unwrap_or_default()["gitVersion"].as_str().unwrap_or("unknown"), kube.server),
         ),
         Err(fault) => {
-            report.fail(
-                "API server",
-                fault,
-                format!("Check the kubeconfig, its credentials, and the route to {}", kube.server),
-            );
+            let eks = connector.eks_cluster().await.ok().flatten().filter(|cluster| kube.is_of(cluster));
+            report.fail("API server", &fault, way_in(&fault, eks.as_ref(), &kube.server));
             return None;
         }
     }
@@ -38,6 +38,22 @@ pub async fn check(report: &mut Report, kube: &Kube, settings: &Settings) -> Opt
     let access = rbac::check(report, kube, settings).await;
     lease(report, kube, settings).await;
     Some(access)
+}
+
+fn way_in(fault: &Fault, eks: Option<&EksCluster>, server: &str) -> String {
+    match (fault.http_status, eks) {
+        (None, Some(eks)) if eks.is_private => format!(
+            "Its endpoint is private, or open only to some addresses. Give this host a route and DNS into its VPC, and \
+             allow port 443 in the cluster's security group, or add this host to its publicAccessCidrs ({server})"
+        ),
+        (Some(401), Some(eks)) if eks.lacks_access_entries => {
+            "Its authentication mode is CONFIG_MAP, which has no access entries. Change that to API_AND_CONFIG_MAP and \
+             create one for this role, or map the role in the aws-auth ConfigMap"
+                .into()
+        }
+        (Some(401), Some(_)) => "Create an access entry for this role, with `aws eks create-access-entry`".into(),
+        _ => format!("Check the kubeconfig, its credentials, and the route to {server}"),
+    }
 }
 
 /// Whether a replica with these settings would join the fleet that holds the Lease.

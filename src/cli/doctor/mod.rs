@@ -113,7 +113,7 @@ async fn examine(connector: &Connector) -> anyhow::Result<(Report, Neighbour)> {
     let cluster = connector.settings.cluster()?.clone();
     let mut report = Report::default();
     let reached = match connector.kube().await {
-        Ok(kube) => cluster::check(&mut report, &kube, &connector.settings).await.zip(Some(Arc::new(kube))),
+        Ok(kube) => cluster::check(&mut report, &kube, connector).await.zip(Some(Arc::new(kube))),
         Err(error) => {
             let fix = if connector.settings.access.eks {
                 "Check the name, the region and the role, which must be allowed eks:DescribeCluster"

@@ -87,6 +87,14 @@ async fn optional_rights(report: &mut Report, kube: &Kube, settings: &Settings, 
             "a drain is polled, and notices a budget opening later",
         ),
     ];
+    for (group, resource, verb) in [
+        ("apps", "deployments", "get"),
+        ("apps", "statefulsets", "get"),
+        ("apps", "replicasets", "get"),
+        ("autoscaling", "horizontalpodautoscalers", "list"),
+    ] {
+        needs.push((group, resource, verb, Verdict::Warn, "a fix relaxes a budget where a further replica would do"));
+    }
     if writes {
         needs.push(if settings.force().is_ever_on() {
             ("", "events", "create", Verdict::Fail, "no pod can be warned, so force_after forces nothing")

@@ -45,7 +45,6 @@ pub async fn connector(settings: Settings) -> anyhow::Result<Connector> {
     if let Some((region, source)) = region.filter(|_| access.region.is_none()) {
         say(format_args!("Inferred --region {region} from {source}."));
         (settings.access.region, settings.queue_region) = (Some(region.clone()), Some(region));
-        settings.region_is_inferred = true;
     }
     let mut connector = Connector::new(settings, Telemetry::default()).await;
     if !is_named {

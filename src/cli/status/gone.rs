@@ -3,7 +3,7 @@
 use super::story::{Moment, Story};
 use crate::{
     cluster::{Kube, PastEvent},
-    model::Fault,
+    model::{Fault, TO_LIFT_IT},
 };
 
 /// `None` where no Event mentions the name.
@@ -22,12 +22,17 @@ pub async fn story(kube: &Kube, name: &str) -> Result<Option<Story>, Fault> {
     let timeline: Vec<_> = events
         .iter()
         .filter(|event| is_the_claims(event) || (event.kind == "Node" && Some(&event.name) == node.as_ref()))
-        .map(|event| Moment { time: event.time, what: format!("{}: {}", event.reason, event.message) })
+        .map(|event| Moment { time: event.time, what: format!("{}: {}", event.reason, without_remedy(&event.message)) })
         .collect();
     let is_a_nodes_name = claim.as_deref() != Some(name) && !name.starts_with("i-");
     let node = node.or(is_a_nodes_name.then(|| name.into()));
     let note = Some("it is gone, and this is what its Events tell. Its record in the fleet's log has more".into());
     Ok((!timeline.is_empty()).then_some(Story { name: claim, node, timeline, note, ..Story::default() }))
+}
+
+/// It has nothing left to lift.
+fn without_remedy(message: &str) -> &str {
+    message.split(TO_LIFT_IT).next().unwrap_or(message)
 }
 
 /// As a Node or an instance. A message also has the names of pods, namespaces and much else.

@@ -4,10 +4,10 @@ use crate::{
     cli::session::Subject,
     fleet::Cluster,
     model::{
-        Annotation, Block, Claim, Description, Finding, ForceWarning, Hint, InstanceId, Reason, Task, TimeExt,
-        printable,
+        Aim, Annotation, Block, Claim, Description, Finding, ForceWarning, Hint, InstanceId, Reason, Remedy, Task,
+        TimeExt, printable,
     },
-    policy::{Facts, Need, Step, left_by_finalizers},
+    policy::{Facts, Need, Policy, Step, left_by_finalizers},
 };
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
@@ -35,7 +35,7 @@ pub struct Story {
     pub blockers: Vec<Finding>,
     /// What it waits for, where nothing blocks it.
     pub note: Option<String>,
-    pub command: Option<String>,
+    pub command: Option<Remedy>,
     pub timeline: Vec<Moment>,
     /// A read that failed, which leaves the rest incomplete.
     pub error: Option<String>,
@@ -80,7 +80,14 @@ impl Story {
             Some(claim) => story.describe_claim(cluster, claim, &facts),
             None => story.describe_claimless(cluster, &facts),
         }
-        story
+        story.aimed(&cluster.policy.aim)
+    }
+
+    fn aimed(self, aim: &Aim) -> Self {
+        let blockers: Vec<_> = self.blockers.into_iter().map(|blocker| blocker.aimed(aim)).collect();
+        let blocker =
+            self.blocker.map(|block| block.with_remedy(blockers.first().and_then(|first| first.remedy.as_ref())));
+        Self { blockers, blocker, command: self.command.and_then(|command| command.aimed(aim)), ..self }
     }
 
     /// With what Events tell of the claim that its instance had.
@@ -94,7 +101,7 @@ impl Story {
         let Ok(status) = cluster.status(claim, facts).await else {
             self.step = Some(Step::Inspect);
             self.blocker = claim.conditions.block().map(|(block, _)| block);
-            let recorded = |block: &Block| Finding::new(block.reason, "NodeClaim", &claim.meta.name, &block.message);
+            let recorded = |block: &Block| Finding::new(block.reason, "NodeClaim", &claim.meta.name, block.cause());
             self.blockers.extend(self.blocker.as_ref().map(recorded));
             return;
         };
@@ -114,7 +121,7 @@ impl Story {
             let note =
                 "it has this cluster's tags and no claim, so it is an orphan unless it has only just been launched";
             self.note = Some(note.into());
-            self.command = Some(format!("nodeclaim-reaper terminate {} {}", orphan.id, cluster.policy.flags()));
+            self.command = cluster.policy.command(&["terminate", orphan.id.as_str()]);
         } else {
             self.note = Some("it has no claim in this cluster".into());
         }
@@ -133,27 +140,25 @@ impl Story {
         } else if !claim.is_terminating() {
             self.note = Some("it is not being deleted".into());
         } else {
-            self.command = next_command(claim, self.blockers.first(), &cluster.policy.flags());
+            self.command = next_command(claim, self.blockers.first(), &cluster.policy);
         }
     }
 }
 
 /// What the cluster's operator can run. `terminate` is offered only where it would get further than the fleet.
-fn next_command(claim: &Claim, blocker: Option<&Finding>, flags: &str) -> Option<String> {
-    let terminate = format!("nodeclaim-reaper terminate {} {flags}", claim.meta.name);
-    let Some(blocker) = blocker else { return claim.meta.has_finalizer().then_some(terminate) };
+fn next_command(claim: &Claim, blocker: Option<&Finding>, policy: &Policy) -> Option<Remedy> {
+    let terminate = |flags: &[&str]| policy.command(&[&["terminate", &claim.meta.name], flags].concat());
+    let Some(blocker) = blocker else { return terminate(&[]).filter(|_| claim.meta.has_finalizer()) };
     match blocker.reason {
         Reason::PodDisruptionBudget | Reason::DoNotDisrupt | Reason::EvictionRefused | Reason::VolumeAttachment => {
-            Some(format!("{terminate} --deadline 1m"))
+            terminate(&["--deadline", "1m"])
         }
-        Reason::Unauthorized | Reason::NotOwned | Reason::WrongRegion => {
-            Some(format!("nodeclaim-reaper doctor {flags}"))
-        }
-        Reason::TerminationProtection | Reason::Finalizer => blocker.remedy.clone(),
+        Reason::Unauthorized | Reason::NotOwned | Reason::WrongRegion => policy.command(&["doctor"]),
+        Reason::TerminationProtection | Reason::Finalizer | Reason::InvalidProviderID => blocker.remedy.clone(),
         Reason::InstanceNotVisible | Reason::TerminateIneffective | Reason::Stalled | Reason::ZonalShift => {
-            Some(terminate)
+            terminate(&[])
         }
-        Reason::SlowShutdown | Reason::InvalidProviderID => None,
+        Reason::SlowShutdown => None,
     }
 }
 

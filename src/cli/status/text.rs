@@ -5,7 +5,7 @@ use crate::{
     cli::clusters::Keyed,
     cli::output::{self, aligned, cell, count, fitted, relative, span, wrapped},
     cli::plugin::as_typed,
-    model::{Finding, Reason, TimeExt, secs},
+    model::{Block, Finding, Reason, Remedy, TimeExt, secs},
 };
 use console::style;
 use jiff::Timestamp;
@@ -116,16 +116,16 @@ pub fn story(story: &Story, now: Timestamp) -> String {
     }
     text.extend(story.blockers.iter().map(blocker_lines));
     // It may say more than the first blocker does, such as that a deadline is unreadable.
-    if let Some(block) = story.blocker.as_ref().filter(|block| Finding::block(&story.blockers).as_ref() != Some(block))
-    {
-        text += &format!("\nAs the claim shows it:\n{}", wrapped(&block.message, "  "));
+    let is_said = |block: &&Block| Finding::block(&story.blockers).is_some_and(|said| said.cause() == block.cause());
+    if let Some(block) = story.blocker.as_ref().filter(|block| !is_said(block)) {
+        text += &format!("\nAs the claim shows it:\n{}", wrapped(block.cause(), "  "));
     }
     if let (None, Some(note)) = (&story.blocker, &story.note) {
         let is_known = story.step.is_some() && story.error.is_none();
         let lead = if is_known { "No blocker was found" } else { "Note" };
         text += &format!("\n{}", wrapped(&format!("{lead}: {note}."), ""));
     }
-    let is_a_remedy = |command: &&String| story.blockers.iter().any(|blocker| blocker.remedy.as_ref() == Some(command));
+    let is_a_remedy = |command: &&Remedy| story.blockers.iter().any(|blocker| blocker.remedy.as_ref() == Some(command));
     if let Some(command) = story.command.as_ref().filter(|command| !is_a_remedy(command)) {
         let has_pods = story.blockers.iter().any(|blocker| blocker.pod.is_some());
         let lead = if has_pods { "To override all of this, after a list of the pods at stake" } else { "Next, run" };
@@ -135,8 +135,8 @@ pub fn story(story: &Story, now: Timestamp) -> String {
 }
 
 /// Named as typed first, since the name is not found again behind a colour code.
-fn to_paste(command: &str) -> String {
-    style(as_typed(command)).bold().to_string()
+fn to_paste(command: &Remedy) -> String {
+    style(as_typed(&command.to_string())).bold().to_string()
 }
 
 fn timeline_line(Moment { time, what }: &Moment, now: Timestamp) -> String {

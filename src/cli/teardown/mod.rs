@@ -19,7 +19,7 @@ use crate::{
     model::{Cause, parse_duration},
     policy::{
         Refusal, answered,
-        leftovers::{Aim, Found, foresee},
+        leftovers::{Found, foresee},
     },
 };
 use anyhow::{Context, anyhow, bail};
@@ -120,15 +120,6 @@ impl Teardown<'_> {
         }
     }
 
-    fn aim(&self) -> Aim<'_> {
-        let access = &self.connector.settings.access;
-        let kubeconfig = access.kubeconfig.as_deref().and_then(|path| path.to_str());
-        let flags = [("--kubeconfig", kubeconfig), ("--context", access.context.as_deref())];
-        let kubectl = flags.into_iter().filter_map(|(flag, value)| Some([flag, value?])).flatten().collect();
-        let policy = &self.session.cluster.policy;
-        Aim { region: &policy.region, kubectl, cluster: policy.cluster.as_str() }
-    }
-
     fn unless_dry_run(&self, check: anyhow::Result<()>) -> anyhow::Result<()> {
         match check.as_ref().err().and_then(anyhow::Error::downcast_ref::<Refusal>) {
             Some(refusal) if self.args.dry_run => say(format_args!("A real run would stop here: {refusal}")),
@@ -154,7 +145,7 @@ impl Teardown<'_> {
         if !self.args.all {
             left.splice(..0, going.drain(..));
         }
-        Report::new(going.iter().map(|leftover| &leftover.thing), &left, &found, &self.aim())
+        Report::new(going.iter().map(|leftover| &leftover.thing), &left, &found, &self.session.cluster.policy)
     }
 
     fn intent(&self, remains: &Remains, further: usize) -> String {
@@ -239,7 +230,12 @@ impl Teardown<'_> {
     }
 
     fn tell_what_is_left(&mut self, found: &Found) -> anyhow::Result<()> {
-        self.report = Report::new(self.clean_up.removed.iter(), &self.clean_up.leftovers(found), found, &self.aim());
+        self.report = Report::new(
+            self.clean_up.removed.iter(),
+            &self.clean_up.leftovers(found),
+            found,
+            &self.session.cluster.policy,
+        );
         self.report.warnings().for_each(say);
         self.show(&self.report.left_as_text("Left, each with the command that removes it:"))
     }

@@ -2,8 +2,11 @@
 
 use crate::{
     cli::output::{aligned, count},
-    model::{Kind, printable},
-    policy::leftovers::{Aim, Found, Leftover, Removal, Thing},
+    model::{Kind, Remedy, printable},
+    policy::{
+        Policy,
+        leftovers::{Found, Leftover, Removal, Thing},
+    },
 };
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -32,7 +35,7 @@ struct Left {
     why: String,
     /// Whether `--all` is meant to see it gone, as opposed to only listing it.
     removed_by_all: bool,
-    command: Option<String>,
+    command: Option<Remedy>,
 }
 
 impl From<&Thing> for Named {
@@ -42,7 +45,12 @@ impl From<&Thing> for Named {
 }
 
 impl Report {
-    pub fn new<'a>(removed: impl Iterator<Item = &'a Thing>, left: &[Leftover], found: &Found, aim: &Aim) -> Self {
+    pub fn new<'a>(
+        removed: impl Iterator<Item = &'a Thing>,
+        left: &[Leftover],
+        found: &Found,
+        policy: &Policy,
+    ) -> Self {
         let describe = |Leftover { thing, removal }: &Leftover| Left {
             named: thing.into(),
             why: match removal {
@@ -51,7 +59,7 @@ impl Report {
             },
             removed_by_all: matches!(removal, Removal::Now | Removal::Waits(_)),
             command: thing
-                .command(aim)
+                .command(policy)
                 .filter(|_| found.mismatch.is_none() && !matches!(removal, Removal::Unproved(_))),
         };
         Self {

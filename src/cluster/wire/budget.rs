@@ -57,7 +57,10 @@ impl BudgetObject {
         };
         Some(Budget {
             selector: Selector::try_from(spec.selector?).ok()?,
+            generation: metadata.generation,
             limit,
+            manager: metadata.controller(),
+            coverage: None,
             always_allows_unready: spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
             status: BudgetStatus {
                 is_current: status.observed_generation >= metadata.generation,

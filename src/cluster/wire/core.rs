@@ -2,7 +2,7 @@
 
 use super::{Metadata, Object, Time};
 use crate::model::{
-    Attachment, LB_EXCLUSION, Node, Pod, PodPhase, Provider, Taint, TimeExt, Toleration, Workload, secs,
+    Attachment, DO_NOT_DISRUPT, LB_EXCLUSION, Node, Pod, PodPhase, Provider, Taint, TimeExt, Toleration, Workload, secs,
 };
 use serde::{Deserialize, Deserializer};
 
@@ -51,6 +51,7 @@ impl<'de> Deserialize<'de> for Node {
             provider: Provider::parse(&spec.provider_id),
             taints: spec.taints,
             excluded_from_load_balancers: metadata.labels.get(LB_EXCLUSION).is_some_and(|value| value == "karpenter"),
+            do_not_disrupt: metadata.annotations.get(DO_NOT_DISRUPT).is_some_and(|value| value == "true"),
             unready_since: (!status.is_ready()).then_some(changed),
             meta: metadata.into(),
         })
@@ -96,6 +97,7 @@ impl<'de> Deserialize<'de> for Attachment {
 struct PodSpec {
     node_name: String,
     priority_class_name: String,
+    restart_policy: String,
     termination_grace_period_seconds: Option<i64>,
     tolerations: Vec<Toleration>,
     volumes: Vec<Volume>,
@@ -112,6 +114,7 @@ impl<'de> Deserialize<'de> for Pod {
         Ok(Self {
             phase: status.phase,
             ready: status.is_ready(),
+            ends_by_itself: ["Never", "OnFailure"].contains(&spec.restart_policy.as_str()),
             mirror: owned_by("Node") || metadata.annotations.contains_key("kubernetes.io/config.mirror"),
             daemon: owned_by("DaemonSet"),
             critical: ["system-cluster-critical", "system-node-critical"].contains(&spec.priority_class_name.as_str()),
@@ -122,7 +125,7 @@ impl<'de> Deserialize<'de> for Pod {
             stopping_since: (metadata.deletion_timestamp.or_never())
                 .map(|end| end.minus(secs(metadata.deletion_grace_period_seconds.unsigned_abs()))),
             volume_claims: spec.volumes.into_iter().filter_map(volume_claim).collect(),
-            do_not_disrupt: metadata.annotations.remove("karpenter.sh/do-not-disrupt"),
+            do_not_disrupt: metadata.annotations.remove(DO_NOT_DISRUPT),
             node: spec.node_name,
             workload: workload_of(&metadata),
             finalizers: metadata.finalizers,
@@ -136,14 +139,14 @@ impl<'de> Deserialize<'de> for Pod {
 
 /// A ReplicaSet is named after its Deployment or Rollout and the hash that its pods carry, which saves reading it.
 fn workload_of(pod: &Metadata) -> Option<Workload> {
-    let owner = pod.owner_references.iter().find(|owner| owner.controller)?;
+    let owner = pod.controller()?;
     let parent = |(label, kind): (&str, &str)| {
         let name = owner.name.strip_suffix(pod.labels.get(label)?.as_str())?.strip_suffix('-')?;
         (owner.kind == "ReplicaSet").then(|| Workload { kind: kind.into(), name: name.into() })
     };
     let parent =
         [("pod-template-hash", "Deployment"), ("rollouts-pod-template-hash", "Rollout")].into_iter().find_map(parent);
-    Some(parent.unwrap_or_else(|| Workload { kind: owner.kind.clone(), name: owner.name.clone() }))
+    Some(parent.unwrap_or(owner))
 }
 
 #[derive(Deserialize)]

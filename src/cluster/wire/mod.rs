@@ -6,12 +6,13 @@ mod budget;
 mod claim;
 mod core;
 mod karpenter;
+mod workload;
 
 pub use self::core::VolumeClaim;
 pub use budget::BudgetObject;
 pub use karpenter::{AnyObject, ShiftEvent};
 
-use crate::model::{Meta, TimeExt, Uid, mins, read_time};
+use crate::model::{Meta, TimeExt, Uid, Workload, mins, read_time};
 use jiff::Timestamp;
 use serde::Deserialize;
 use std::{collections::BTreeMap, time::Duration};
@@ -88,6 +89,13 @@ impl Reference {
     /// A reference from before Karpenter 1.0 may leave either out.
     fn is_ec2_node_class(&self) -> bool {
         ["karpenter.k8s.aws", ""].contains(&&*self.group) && ["EC2NodeClass", ""].contains(&&*self.kind)
+    }
+}
+
+impl Metadata {
+    fn controller(&self) -> Option<Workload> {
+        let owner = self.owner_references.iter().find(|owner| owner.controller)?;
+        Some(Workload { kind: owner.kind.clone(), name: owner.name.clone() })
     }
 }
 

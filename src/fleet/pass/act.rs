@@ -109,6 +109,11 @@ impl Cluster {
                 facts.answers.warned = Some((events.iter().map(|(pod, _)| pod.uid.clone()).collect(), result.is_ok()));
                 Ok(effect_of(&result, "cannot warn the pods at stake, so nothing is forced"))
             }
+            Action::RemindTenants(events) => {
+                let result = writer.notify_all(events).await;
+                facts.answers.reminded = Some(result.is_ok());
+                Ok(effect_of(&result, "cannot renew the Events of a block that lasts"))
+            }
             Action::Post(post) => {
                 let result = self.queue_post(post).await;
                 facts.answers.posted = Some(result.is_ok());

@@ -48,6 +48,7 @@ pub fn pretend(action: &Action, facts: &mut Facts, now: Timestamp) {
         Action::WarnTenants(events) => {
             facts.answers.warned = Some((events.iter().map(|(pod, _)| pod.uid.clone()).collect(), true));
         }
+        Action::RemindTenants(_) => facts.answers.reminded = Some(true),
         Action::Post(_) => facts.answers.posted = Some(true),
         Action::Evict(pods) | Action::TryEvict(pods) | Action::DeletePods(pods, _) | Action::RemoveDeadPods(pods) => {
             facts.answers.evictions.extend(pods.iter().map(|pod| (pod.uid.clone(), Eviction::Pretended)));

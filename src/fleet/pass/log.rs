@@ -24,6 +24,7 @@ pub fn log(action: &Action, effect: Effect) {
         | Action::Record(_)
         | Action::RecordAgain(_)
         | Action::TryEvict(_)
+        | Action::RemindTenants(_)
         | Action::Post(_) => {
             debug!(action = name, dry_run, "acted")
         }

@@ -4,7 +4,7 @@ use crate::{
     aws::Urgency,
     cluster::is_newer,
     fleet::Cluster,
-    model::{Claim, Fault, Hint, InstanceId, Node, Provider, Task, Uid},
+    model::{Budget, Claim, Fault, Hint, InstanceId, Node, Provider, Task, Uid},
     policy::{Facts, Heartbeat, Need},
 };
 use std::{
@@ -13,6 +13,7 @@ use std::{
     time::Duration,
 };
 use tokio::time::Instant;
+use tracing::debug;
 
 /// While proofs are wanted, one comes about every second.
 const CACHE_LAG: Duration = Duration::from_millis(1500);
@@ -55,6 +56,7 @@ impl Cluster {
             Need::Claimless => facts.observed.claimless = Some(self.claimless(facts.order.is_some()).await?),
             Need::Pods => self.read_pods(facts).await?,
             Need::Budgets | Need::WatchedBudgets => self.read_budgets(need, facts).await?,
+            Need::Coverage => self.read_coverage(facts).await,
             Need::KeptVolumes => self.read_kept_volumes(facts).await?,
             Need::Identity => facts.observed.identity = Some(self.identity().await?),
             Need::Protection => {
@@ -234,8 +236,19 @@ impl Cluster {
                 None => self.api.budgets(namespace).await?,
             });
         }
-        facts.observed.budgets = Some(budgets);
+        (facts.observed.budgets, facts.observed.budgets_have_coverage) = (Some(budgets), false);
         Ok(())
+    }
+
+    /// It only improves a message, so a read that fails leaves that without its fix.
+    async fn read_coverage(&self, facts: &mut Facts) {
+        let pods = facts.observed.pods.as_deref().unwrap_or_default();
+        let budgets = facts.observed.budgets.as_deref_mut().unwrap_or_default();
+        for index in pods.iter().flat_map(|pod| Budget::holding(pod, budgets)).collect::<BTreeSet<_>>() {
+            let coverage = self.workloads.coverage(&*self.api, &budgets[index]).await;
+            budgets[index].coverage = coverage.inspect_err(|fault| debug!(%fault, "cannot read a budget's pods")).ok();
+        }
+        facts.observed.budgets_have_coverage = true;
     }
 
     async fn read_heartbeat(&self, facts: &mut Facts) -> Result<(), Fault> {

@@ -1,8 +1,8 @@
 //! Overrides budgets and do-not-disrupt by policy: warn each pod at stake, let the warning stand, then set a deadline.
 
-use super::next::Next;
+use super::{events, next::Next};
 use crate::{
-    model::{Annotation, Claim, ForceWarning, Pod, Post, PostType, TimeExt, secs},
+    model::{Annotation, Claim, ForceWarning, ObjectRef, Pod, Post, PostType, TimeExt, secs},
     policy::{
         action::{Action, KubeEvent},
         config::{ForceAfter, ForceRule},
@@ -63,6 +63,23 @@ pub fn next(cx: Context, claim: &Claim, pause: &Pause) -> Result<Next, Need> {
     force_in_turn(cx, claim, pause, rule)
 }
 
+/// The Events of a warning that has been given, by the policy or by a command, and still holds.
+pub fn standing_warnings(cx: Context, claim: &Claim, pause: &Pause) -> Result<Vec<(ObjectRef, KubeEvent)>, Need> {
+    let (rule, warning) = (cx.policy.force.rule(claim), claim.meta.json::<ForceWarning>(Annotation::ForceWarning));
+    let ours = claim.deadline().filter(|_| claim.meta.annotations.contains_key(&Annotation::DeadlineSetBy));
+    let (force, deadline) = match (ours, &warning, earliest_force(cx, claim, pause)) {
+        (Some(deadline), ..) => (cx.now, deadline),
+        (None, Some(warning), Some(earliest)) => {
+            let due = earliest.max(warning.at.surely_plus(rule.warn_before)).max(cx.now);
+            (due, due.plus(rule.grace))
+        }
+        (None, ..) => return Ok(vec![]),
+    };
+    let was_warned = |pod: &Pod| warning.as_ref().is_some_and(|warning| warning.pods.contains(&pod.uid));
+    let pods = pods::to_leave(cx)?.into_iter().filter(|pod| was_warned(pod) || ours.is_some() && pause.names(pod));
+    Ok(pods.map(|pod| events::of_force(claim, pod, force, deadline, cx.now)).collect())
+}
+
 /// The pods that a force at that time or later could delete past their protection, or whose grace period it could cut.
 fn at_stake<'a>(cx: Context<'a>, pause: &Pause, rule: ForceRule, force: Timestamp) -> Result<Vec<&'a Pod>, Need> {
     let (mut pods, protected) = (pods::to_leave(cx)?, pods::protected(cx)?);
@@ -80,16 +97,7 @@ fn may_be_overridden(cx: Context, pause: &Pause) -> bool {
 /// The Events first. The warning stands only from when all of them exist.
 fn warn(cx: Context, claim: &Claim, pause: &Pause, at_stake: &[&Pod], rule: ForceRule, due: Timestamp) -> Next {
     let Some((warned, all_exist)) = &cx.facts.answers.warned else {
-        let node = claim.node_name.as_ref().unwrap_or(&claim.meta.name);
-        let event = |pod: &Pod| {
-            let deleted_at = due.plus(rule.grace.saturating_sub(pod.grace)).whole();
-            let message = format!(
-                "Node {node} must be removed. If this pod is still on it, it will be deleted at {deleted_at} or later, \
-                 whatever its PodDisruptionBudget or karpenter.sh/do-not-disrupt says"
-            );
-            // While one pod's Event is refused, the others' are sent again, each time with a later date.
-            (pod.into(), KubeEvent { once_for_its_reason: true, ..KubeEvent::warning("WillBeForced", message) })
-        };
+        let event = |pod: &Pod| events::of_force(claim, pod, due, due.plus(rule.grace), cx.now);
         return Next::Now(vec![Action::WarnTenants(at_stake.iter().map(|pod| event(pod)).collect())]);
     };
     if !all_exist || at_stake.iter().any(|pod| !warned.contains(&pod.uid)) {

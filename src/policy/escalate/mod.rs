@@ -1,7 +1,9 @@
 //! What follows when a block lasts, whoever drives: its owners are told, then warned, and then it is forced.
 
+mod events;
 mod force;
 mod next;
+mod remind;
 mod tell;
 
 use crate::{
@@ -30,7 +32,7 @@ pub fn escalate(cx: Context, claim: &Claim, mut plan: Plan) -> Planned {
         *pause = pause.clone().waking_by(free_at);
         return Ok(plan);
     }
-    for stage in [tell::events, tell::post, force::next] {
+    for stage in [tell::events, tell::post, force::next, remind::events] {
         match stage(cx, claim, pause)? {
             Next::Nothing => {}
             Next::At(time) => *pause = pause.clone().waking_by(time),

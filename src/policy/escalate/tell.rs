@@ -1,15 +1,9 @@
 //! Tells the owners of a block that has lasted, once for each pod and reason.
 
-use super::next::Next;
+use super::{events, next::Next};
 use crate::{
-    model::{Annotation, Claim, Finding, MAX_LISTED, ObjectRef, PostType, TimeExt},
-    policy::{
-        action::{Action, KubeEvent},
-        context::Context,
-        facts::Need,
-        pause::Pause,
-        posts,
-    },
+    model::{Annotation, Claim, Finding, MAX_LISTED, PostType, TimeExt},
+    policy::{action::Action, context::Context, facts::Need, pause::Pause, posts},
 };
 
 /// Bounds the annotation where pods come and go under one block for weeks.
@@ -24,7 +18,7 @@ pub fn events(cx: Context, claim: &Claim, pause: &Pause) -> Result<Next, Need> {
     }
     let answer = |finding: &Finding| cx.facts.answers.notified.get(finding.pod_uid()?).copied();
     if untold.iter().any(|finding| answer(finding).is_none()) {
-        let events = untold.iter().flat_map(|finding| events_of(claim, finding));
+        let events = untold.iter().flat_map(|finding| events::of_block(claim, finding, cx.now));
         return Ok(Next::Now(vec![Action::NotifyTenants(events.collect())]));
     }
     if untold.iter().any(|finding| answer(finding) == Some(false)) {
@@ -62,14 +56,6 @@ fn not_now(cx: Context, claim: &Claim, pause: &Pause, untold: &[&Finding]) -> Op
     let shown_since = pause.block.as_ref().and_then(|block| claim.conditions.blocked_since(block.reason));
     let due = shown_since.unwrap_or(cx.now).plus(cx.policy.notify_after);
     (cx.now < due).then_some(Next::At(due))
-}
-
-fn events_of(claim: &Claim, finding: &Finding) -> Vec<(ObjectRef, KubeEvent)> {
-    let node = claim.node_name.as_ref().unwrap_or(&claim.meta.name);
-    let remedy = finding.remedy.as_ref().map_or(String::new(), |remedy| format!(". To lift it, run: {remedy}"));
-    let message = format!("Node {node} is waiting to be removed. {}{remedy}", finding.sentence());
-    let event = KubeEvent::warning("BlocksNodeTermination", message);
-    finding.objects.iter().map(|object| (object.clone(), event.clone())).collect()
 }
 
 /// A stored format.

@@ -8,7 +8,7 @@ use crate::{
         config::OnWarning,
         context::Context,
         dead_volumes,
-        driver::give_head_start,
+        head_start::give_head_start,
         phase::Step,
         plan::{Plan, Planned},
     },

@@ -11,8 +11,9 @@ use crate::{
     model::{Cause, Claim, Hint, TimeExt},
     policy::{
         context::Context,
-        driver::{Driver, RELEASE_GRACE, defer_to_karpenter},
+        driver::Driver,
         facts::Order,
+        head_start::{RELEASE_GRACE, defer_to_karpenter},
         pause::Pause,
         phase::Step,
         plan::{Plan, Planned},

@@ -3,7 +3,6 @@
 mod commands;
 mod found;
 
-pub use commands::Aim;
 pub use found::{Found, Thing};
 
 use crate::model::{

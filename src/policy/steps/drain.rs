@@ -34,11 +34,11 @@ pub fn evict<'a>(cx: Context<'a>, instance: &'a Instance) -> Result<Option<Unfin
     let mut delete = pods.clone();
     delete.retain(|pod| is_unasked(pod) && is_to_delete(pod));
     let mut evict = next_tier(cx, &pods);
-    evict.retain(|pod| is_unasked(pod) && !pod.is_do_not_disrupt(cx.now));
+    evict.retain(|pod| is_unasked(pod) && !cx.is_do_not_disrupt(pod));
     if cx.is_one_of_a_crowd() {
         let (budgets, held) = (cx.budgets()?, cx.facts.claim().map(Claim::held_pods).unwrap_or_default());
         let was_refused = |pod: &Pod| held.iter().any(|held| held.uid == pod.uid && held.eviction_refused.is_none());
-        evict.retain(|pod| !was_refused(pod) || predict(pod, budgets, cx.now).is_empty());
+        evict.retain(|pod| !was_refused(pod) || predict(pod, budgets, cx.reading(), cx.now).is_empty());
     }
     if delete.is_empty() && evict.is_empty() {
         return Ok(None);
@@ -159,7 +159,7 @@ fn next_change(cx: Context, pod: &Pod) -> Option<Timestamp> {
     let falls_due = cx.deadline().filter(|_| pod.deleted.is_none()).map(|deadline| deadline.minus(pod.grace));
     let counts_as_stuck = pod.stuck_at().map(|stuck| stuck.plus(secs(1)));
     let is_kept = pod.deleted.filter(|_| !pod.finalizers.is_empty()).map(|gone_by| gone_by.plus(FINALIZER_PATIENCE));
-    [falls_due, pod.protected_until(), counts_as_stuck, is_kept]
+    [falls_due, pod.protected_until(cx.reading()), counts_as_stuck, is_kept]
         .into_iter()
         .flatten()
         .filter(|time| *time > cx.now)

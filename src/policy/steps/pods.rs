@@ -1,7 +1,7 @@
 //! Which of a Node's pods must leave, whose turn it is, and what holds each.
 
 use crate::{
-    model::{Budget, Closed, Eviction, Pod, PodPhase, TimeExt, secs},
+    model::{Budget, Closed, Eviction, Pod, Reading, TimeExt, secs},
     policy::{
         context::Context,
         facts::Need,
@@ -52,6 +52,10 @@ pub fn blockers(cx: Context<'_>) -> Result<Vec<Blocker<'_>>, Need> {
             held.extend(what_holds(cx, pod)?.into_iter().map(|cause| (pod, cause)));
         }
     }
+    let is_by_budget = |cause: &PodCause| matches!(cause, PodCause::Budget { .. } | PodCause::SeveralBudgets(_));
+    if held.iter().any(|(_, cause)| is_by_budget(cause)) && !cx.facts.observed.budgets_have_coverage {
+        return Err(Need::Coverage);
+    }
     cx.require_owners(held.iter().map(|(pod, _)| *pod))?;
     Ok(held.into_iter().map(|(pod, cause)| Blocker::Pod(pod, cause)).collect())
 }
@@ -70,14 +74,14 @@ pub fn unexplained(cx: Context<'_>) -> Result<Vec<&Pod>, Need> {
 /// Those whose protection a deadline could override: annotated, or under a budget even if that is open now.
 pub fn protected(cx: Context<'_>) -> Result<Vec<&Pod>, Need> {
     let (mut pods, budgets) = (to_leave(cx)?, cx.budgets()?);
-    pods.retain(|pod| pod.deleted.is_none() && (pod.is_do_not_disrupt(cx.now) || !budgets_of(pod, budgets).is_empty()));
+    pods.retain(|pod| pod.deleted.is_none() && (cx.is_do_not_disrupt(pod) || !budgets_of(pod, budgets).is_empty()));
     Ok(pods)
 }
 
 /// The API server's answer if this pass has one, and otherwise the answer that the budgets foretell.
 pub fn what_holds<'a>(cx: Context<'a>, pod: &'a Pod) -> Result<Vec<PodCause<'a>>, Need> {
     let mut causes = match cx.facts.eviction(pod) {
-        None | Some(Eviction::Pretended) => return Ok(predict(pod, cx.budgets()?, cx.now)),
+        None | Some(Eviction::Pretended) => return Ok(predict(pod, cx.budgets()?, cx.reading(), cx.now)),
         Some(Eviction::Budget { name, .. }) => {
             let budget = cx.budgets()?.iter().find(|budget| budget.name == *name && budget.namespace == pod.namespace);
             vec![match budget {
@@ -98,16 +102,16 @@ pub fn what_holds<'a>(cx: Context<'a>, pod: &'a Pod) -> Result<Vec<PodCause<'a>>
         ) => vec![],
     };
     // The API server knows nothing of it.
-    if pod.is_do_not_disrupt(cx.now) {
+    if cx.is_do_not_disrupt(pod) {
         causes.insert(0, PodCause::DoNotDisrupt);
     }
     Ok(causes)
 }
 
 /// Karpenter's annotation and the eviction API's own rules, applied to the budgets' status.
-pub fn predict<'a>(pod: &Pod, budgets: &'a [Budget], now: Timestamp) -> Vec<PodCause<'a>> {
+pub fn predict<'a>(pod: &Pod, budgets: &'a [Budget], reading: Reading, now: Timestamp) -> Vec<PodCause<'a>> {
     let mut causes = vec![];
-    if pod.is_do_not_disrupt(now) {
+    if pod.is_do_not_disrupt(reading, now) {
         causes.push(PodCause::DoNotDisrupt);
     }
     let covering = budgets_of(pod, budgets);
@@ -119,9 +123,8 @@ pub fn predict<'a>(pod: &Pod, budgets: &'a [Budget], now: Timestamp) -> Vec<PodC
     causes
 }
 
-/// The API server evicts a pod that has not started whatever its budgets say.
 pub fn budgets_of<'a>(pod: &Pod, budgets: &'a [Budget]) -> Vec<&'a Budget> {
-    budgets.iter().filter(|budget| pod.phase != PodPhase::Pending && budget.covers(pod)).collect()
+    budgets.iter().filter(|budget| budget.governs(pod)).collect()
 }
 
 /// One that is due for deletion does not, so from then on its budget is no blocker, whoever drives.

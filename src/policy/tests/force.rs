@@ -27,7 +27,9 @@ fn held(since: Duration, edit: impl FnOnce(&mut Claim)) -> Facts {
 
 fn warned(ago_by: Duration, pod: &str) -> impl FnOnce(&mut Claim) {
     let warning = ForceWarning { at: ago(ago_by), pods: vec![pod.parse().unwrap()] };
-    move |claim| claim.meta.annotate(&vec![Annotation::ForceWarning.json(&warning), Annotation::ForceTurn.at(NOW)])
+    let notes =
+        vec![Annotation::ForceWarning.json(&warning), Annotation::ForceTurn.at(NOW), Annotation::RemindedAt.at(NOW)];
+    move |claim| claim.meta.annotate(&notes)
 }
 
 fn first_action(facts: &Facts) -> &'static str {

@@ -25,6 +25,7 @@ fn deleting(since: Duration, description: Description, edit: impl FnOnce(&mut Cl
         budgets: Some(vec![]),
         identity: Some(Identity::Matched),
         claims_are_listed: true,
+        budgets_have_coverage: true,
         claimless: Some([].into()),
         protection: Some(Ok(None)),
         zonal_shifts: Some(ZonalShifts::default()),

@@ -1,13 +1,14 @@
 //! Each blocker in words that name the object and the remedy.
 //! A message holds no counter or age, so that it is written on a claim once.
 
+mod budget_fixes;
 mod pods;
-pub mod shell;
 
-pub use pods::finding_of_pod;
+pub use budget_fixes::{kubectl, merge_patch};
+pub use pods::{about_pod, finding_of_pod, ignored_annotation};
 
 use crate::{
-    model::{Class, Fault, Finding, Reason},
+    model::{Block, Class, Fault, Finding, Protection, Reason, Remedy, finalizer_removal},
     policy::{
         config::Policy,
         context::Context,
@@ -33,7 +34,7 @@ impl Blocker<'_> {
                     "The claim never got a provider id, and instance {instance} may have been launched for it: it is \
                      of the same NodePool and time, and has no claim. The claim stays until that instance has ended"
                 );
-                let remedy = Some(format!("nodeclaim-reaper terminate {instance} {}", cx.policy.flags()));
+                let remedy = cx.policy.command(&["terminate", instance.as_str()]);
                 Finding { remedy, ..Finding::new(Reason::InvalidProviderID, "Instance", instance.as_str(), why) }
             }
             Self::WrongRegion { instance, zone } => about_instance(
@@ -84,7 +85,7 @@ impl Blocker<'_> {
                 format!("Instance {instance} is not ended: {}", identity.doubt(cx.policy)),
             ),
             Self::Pod(pod, cause @ PodCause::DeletionRefused(_)) => {
-                Finding { remedy: terminate(cx, " --deadline 0s"), ..finding_of_pod(pod, cause, cx.owner_of(pod)) }
+                Finding { remedy: terminate(cx, &["--deadline", "0s"]), ..finding_of_pod(pod, cause, cx.owner_of(pod)) }
             }
             Self::Pod(pod, cause) => finding_of_pod(pod, cause, cx.owner_of(pod)),
             Self::Attachment(attachment) => {
@@ -94,19 +95,24 @@ impl Blocker<'_> {
                      Check its CSI driver, or end the instance with the volume on it",
                     attachment.volume.as_deref().unwrap_or_default(),
                 );
-                let remedy = terminate(cx, " --deadline 0s");
+                let remedy = terminate(cx, &["--deadline", "0s"]);
                 Finding { remedy, ..Finding::new(Reason::VolumeAttachment, "VolumeAttachment", name, why) }
             }
             Self::ZonalShift { zone } => {
                 let why =
                     format!("Zone {zone} is under a zonal shift, and Karpenter terminates nothing there until it ends");
-                Finding { remedy: terminate(cx, ""), ..about_instance(Reason::ZonalShift, why) }
+                Finding { remedy: terminate(cx, &[]), ..about_instance(Reason::ZonalShift, why) }
             }
             Self::Protected { instance, protection } => Finding {
-                remedy: Some(format!(
-                    "aws ec2 modify-instance-attribute --region {region} --instance-id {instance} \
-                     --no-disable-api-{protection}"
-                )),
+                remedy: Remedy::aws(&[
+                    "ec2",
+                    "modify-instance-attribute",
+                    "--region",
+                    region,
+                    "--instance-id",
+                    instance.as_str(),
+                    &format!("--no-disable-api-{protection}"),
+                ]),
                 ..about_instance(
                     Reason::TerminationProtection,
                     format!("Instance {instance} has {protection} protection"),
@@ -131,15 +137,8 @@ impl Blocker<'_> {
                 let why =
                     format!("{kind} {name} is kept by the finalizer {finalizer}. Check the controller that added it");
                 let object = format!("{}/{name}", kind.to_lowercase());
-                let remedy = shell::command(&[
-                    "kubectl",
-                    "patch",
-                    &object,
-                    "--type",
-                    "json",
-                    "-p",
-                    &shell::removal(finalizer, *index),
-                ]);
+                let remedy =
+                    Remedy::kubectl(&["patch", &object, "--type", "json", "-p", &finalizer_removal(finalizer, *index)]);
                 Finding { remedy, ..Finding::new(Reason::Finalizer, kind, name, why) }
             }
             Self::Stalled(detail) => about_instance(Reason::Stalled, format!("No progress: {detail}")),
@@ -155,10 +154,19 @@ pub fn about_instance(cx: Context, reason: Reason, why: impl AsRef<str>) -> Find
     }
 }
 
-fn terminate(cx: Context, flags: &str) -> Option<String> {
+/// A block that only the fleet could find. Its remedy is made anew, since anyone may have written the message.
+pub fn finding_of_recorded(cx: Context, block: &Block) -> Finding {
+    let protected =
+        |protection| Some(Blocker::Protected { instance: cx.facts.instance_id()?, protection }.in_words(cx));
+    let protections = [Protection::Termination, Protection::Stop].into_iter();
+    let same = protections.filter_map(protected).find(|finding| finding.why == block.cause());
+    same.unwrap_or_else(|| about_instance(cx, block.reason, block.cause()))
+}
+
+fn terminate(cx: Context, flags: &[&str]) -> Option<Remedy> {
     let claim = cx.facts.claim().map(|claim| claim.meta.name.as_str());
     let name = claim.or(cx.facts.instance_id().map(|id| id.as_str()))?;
-    Some(format!("nodeclaim-reaper terminate {name} {}{flags}", cx.policy.flags()))
+    cx.policy.command(&[&["terminate", name], flags].concat())
 }
 
 impl NotGone<'_> {

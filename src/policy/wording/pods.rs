@@ -1,119 +1,136 @@
 //! Why a pod does not leave, and what its owner can run to let it.
 
-use super::shell;
+use super::budget_fixes::{kubectl, opening, untangling};
 use crate::{
-    model::{Budget, Closed, Finding, Limit, ObjectRef, Pod, Reason, printable, shortened},
+    model::{
+        Budget, Closed, DO_NOT_DISRUPT, Finding, Limit, ObjectRef, Pod, Reading, Reason, TimeExt, finalizer_removal,
+        printable, shortened,
+    },
     policy::phase::PodCause,
 };
+use jiff::Timestamp;
 
 /// Leaves room in a condition for the remedy.
 const QUOTED_CHARS: usize = 280;
 
 pub fn finding_of_pod(pod: &Pod, cause: &PodCause, owner: Option<&str>) -> Finding {
     let object = format!("pod/{}", pod.name);
-    let about_pod = |reason, why: String, remedy| Finding { remedy, ..Finding::new(reason, "Pod", &pod.name, why) };
-    let about_budget = |reason, name, why: String, remedy| Finding {
-        remedy,
-        ..Finding::new(reason, "PodDisruptionBudget", name, why)
+    let of_pod = |reason, why: String, remedy| Finding { remedy, ..about_pod(pod, reason, why, owner) };
+    let of_budgets = |reason, name: &str, budgets: &[&Budget], why, remedy| Finding {
+        kind: "PodDisruptionBudget".into(),
+        name: printable(name),
+        objects: std::iter::once(pod.into()).chain(budgets.iter().map(|budget| reference(budget))).collect(),
+        ..of_pod(reason, why, remedy)
     };
-    let mut objects = vec![ObjectRef::from(pod)];
-    let finding = match cause {
+    match cause {
         PodCause::DoNotDisrupt => {
-            let value = shortened(pod.do_not_disrupt.as_deref().unwrap_or_default(), 64);
-            let why = format!("it is annotated karpenter.sh/do-not-disrupt={value}");
-            about_pod(Reason::DoNotDisrupt, why, kubectl(pod, &["annotate", &object, "karpenter.sh/do-not-disrupt-"]))
+            let is_ignored = pod.protected_until(Reading::Karpenters).is_none();
+            let aside = if is_ignored { ", which nodeclaim-reaper honours and Karpenter does not" } else { "" };
+            let remedy = kubectl(pod, &["annotate", &object, &format!("{DO_NOT_DISRUPT}-")]);
+            of_pod(Reason::DoNotDisrupt, format!("{}{aside}", annotated(pod)), remedy)
         }
         PodCause::Budget { budget, closed } => {
-            objects.push(reference(budget));
-            let why = format!("{}, since {}", allows_none(pod, &budget.name), because(budget, *closed));
-            about_budget(Reason::PodDisruptionBudget, &budget.name, why, opening(pod, budget, *closed))
+            let why = format!("{}, since {}", allows_none(pod, &budget.name), because(pod, budget, *closed));
+            let why = why + &managed(&[budget]);
+            of_budgets(Reason::PodDisruptionBudget, &budget.name, &[budget], why, opening(pod, budget, *closed))
         }
-        PodCause::UnlistedBudget(name) => about_budget(Reason::PodDisruptionBudget, name, allows_none(pod, name), None),
+        PodCause::UnlistedBudget(name) => {
+            of_budgets(Reason::PodDisruptionBudget, name, &[], allows_none(pod, name), None)
+        }
         PodCause::SeveralBudgets(budgets) => {
-            objects.extend(budgets.iter().map(|budget| reference(budget)));
             let names: Vec<_> = budgets.iter().map(|budget| budget.name.as_str()).collect();
             let why = format!(
-                "PodDisruptionBudgets {} cover it together, and a pod with more than one cannot be evicted",
-                names.join(" and ")
+                "PodDisruptionBudgets {} cover it together, and a pod with more than one cannot be evicted{}",
+                names.join(" and "),
+                managed(budgets)
             );
-            let spare: Vec<_> = names.iter().skip(1).map(|name| format!("pdb/{name}")).collect();
-            let words: Vec<_> = ["delete"].into_iter().chain(spare.iter().map(String::as_str)).collect();
-            about_budget(Reason::EvictionRefused, names.last().unwrap_or(&""), why, kubectl(pod, &words))
+            of_budgets(Reason::EvictionRefused, names.last().unwrap_or(&""), budgets, why, untangling(pod, budgets))
         }
         PodCause::EvictionRefused(answer) => {
             let why = format!("its eviction is refused ({})", shortened(answer, QUOTED_CHARS));
-            about_pod(Reason::EvictionRefused, why, kubectl(pod, &["delete", &object]))
+            of_pod(Reason::EvictionRefused, why, kubectl(pod, &["delete", &object]))
         }
         PodCause::DeletionRefused(answer) => {
             let why = format!("admission refuses to delete it for the deadline ({})", shortened(answer, QUOTED_CHARS));
-            about_pod(Reason::EvictionRefused, why, None)
+            of_pod(Reason::EvictionRefused, why, None)
         }
         PodCause::Finalizer(index) => {
             let finalizer = &pod.finalizers[*index];
-            let patch = shell::removal(finalizer, *index);
+            let patch = finalizer_removal(finalizer, *index);
             let why = format!("it has been deleted, and the finalizer {finalizer} keeps it");
-            about_pod(Reason::Finalizer, why, kubectl(pod, &["patch", &object, "--type", "json", "-p", &patch]))
+            of_pod(Reason::Finalizer, why, kubectl(pod, &["patch", &object, "--type", "json", "-p", &patch]))
         }
-    };
+    }
+}
+
+/// With no remedy.
+pub fn about_pod(pod: &Pod, reason: Reason, why: String, owner: Option<&str>) -> Finding {
     Finding {
         namespace: Some(pod.namespace.clone()),
         pod: Some(pod.name.clone()),
         workload: pod.workload.as_ref().map(|workload| printable(&workload.to_string())),
         owner: owner.map(printable),
-        objects,
-        ..finding
+        objects: vec![pod.into()],
+        ..Finding::new(reason, "Pod", &pod.name, why)
     }
+}
+
+fn annotated(pod: &Pod) -> String {
+    format!("it is annotated {DO_NOT_DISRUPT}={}", shortened(pod.do_not_disrupt.as_deref().unwrap_or_default(), 64))
+}
+
+/// Where Karpenter cannot read its `do-not-disrupt`: what that means, and what to write.
+pub fn ignored_annotation(pod: &Pod) -> Option<String> {
+    let value = pod.do_not_disrupt.as_deref()?;
+    if value.eq_ignore_ascii_case("false") || pod.protected_until(Reading::Karpenters).is_some() {
+        return None;
+    }
+    let meant = match pod.protected_until(Reading::Lenient).map(|until| (until, until.after(pod.started).as_secs())) {
+        Some((until, _)) if until == Timestamp::MAX => "\"true\"".into(),
+        Some((_, seconds @ 1..)) if seconds % 3600 == 0 => format!("\"{}h\"", seconds / 3600),
+        Some((_, seconds @ 1..)) => format!("\"{seconds}s\""),
+        Some(_) | None => "\"true\", or a duration such as \"2h\"".into(),
+    };
+    Some(printable(&format!("{}, which protects nothing: Karpenter evicts the pod. Write {meant}", annotated(pod))))
 }
 
 fn allows_none(pod: &Pod, budget: &str) -> String {
     format!("PodDisruptionBudget {}/{budget} allows no eviction", pod.namespace)
 }
 
-fn because(budget: &Budget, closed: Closed) -> String {
-    let limit = &budget.limit;
-    match (closed, budget.status.expected) {
+fn managed(budgets: &[&Budget]) -> String {
+    let note = |budget: &&Budget| {
+        Some(format!(". {} manages budget {}, and would undo a change to it", budget.manager.as_ref()?, budget.name))
+    };
+    budgets.iter().filter_map(note).collect()
+}
+
+fn because(pod: &Pod, budget: &Budget, closed: Closed) -> String {
+    let (limit, coverage) = (&budget.limit, budget.coverage.as_deref());
+    let spec = pod.workload.as_ref().and_then(|workload| coverage?.specs.get(workload));
+    let wanted = if matches!(limit, Limit::MinAvailable(_)) {
+        spec.map(|spec| spec.replicas)
+    } else {
+        Some(budget.status.expected)
+    };
+    let mut others =
+        coverage.iter().flat_map(|coverage| coverage.workloads()).filter(|one| Some(*one) != pod.workload.as_ref());
+    match (closed, budget.attainable()) {
+        (Closed::NoSpare, selected) if let Some(wanted) = wanted.filter(|wanted| *wanted > selected) => {
+            format!("{limit} and it selects only {selected} of {wanted} replicas")
+        }
         (Closed::NoSpare, _) if matches!(limit, Limit::MaxUnavailable(_)) => limit.to_string(),
         (Closed::NoSpare, 1) => format!("{limit} and there is one replica"),
         (Closed::NoSpare, replicas) => format!("{limit} and there are {replicas} replicas"),
+        (Closed::Uncountable, _) if let Some(other) = others.find(|other| !other.has_replicas()) => {
+            format!("{limit} and it also selects pods of {other}, with no replica count to measure that against")
+        }
         (Closed::Uncountable, _) => format!("{limit} and its pods have no replica count to measure that against"),
         (Closed::PodUnready, _) => "the pod is not ready and unhealthyPodEvictionPolicy is not AlwaysAllow".into(),
         (Closed::OthersUnready, _) => "other replicas are not ready".into(),
         (Closed::NotReplaced, _) => format!("{limit} and nothing replaces the pods that go first"),
         (Closed::InUse, _) => "other evictions have used it up for now".into(),
     }
-}
-
-/// The smallest change that opens the budget for good. No command makes unready replicas ready.
-fn opening(pod: &Pod, budget: &Budget, closed: Closed) -> Option<String> {
-    let patch = |spec: &str| {
-        let (object, patch) = (format!("pdb/{}", budget.name), format!(r#"{{"spec":{{{spec}}}}}"#));
-        kubectl(pod, &["patch", &object, "--type", "merge", "-p", &patch])
-    };
-    let scalable = pod
-        .workload
-        .as_ref()
-        .filter(|_| ["Deployment", "StatefulSet", "ReplicaSet"].iter().any(|kind| pod.is_of(kind)));
-    match (closed, &budget.limit, scalable) {
-        (Closed::NoSpare, Limit::MinAvailable(least), Some(workload)) => {
-            let object = format!("{}/{}", workload.kind.to_lowercase(), workload.name);
-            kubectl(pod, &["scale", &object, &format!("--replicas={}", least + 1)])
-        }
-        (Closed::NoSpare, Limit::MinAvailableShare(_) | Limit::MaxUnavailable(_), _) => {
-            patch(r#""minAvailable":null,"maxUnavailable":1"#)
-        }
-        (Closed::Uncountable, ..) if !pod.ready => {
-            patch(r#""maxUnavailable":null,"minAvailable":0,"unhealthyPodEvictionPolicy":"AlwaysAllow""#)
-        }
-        (Closed::NoSpare | Closed::Uncountable | Closed::NotReplaced, ..) => {
-            patch(r#""maxUnavailable":null,"minAvailable":0"#)
-        }
-        (Closed::PodUnready, ..) => patch(r#""unhealthyPodEvictionPolicy":"AlwaysAllow""#),
-        (Closed::OthersUnready | Closed::InUse, ..) => None,
-    }
-}
-
-fn kubectl(pod: &Pod, words: &[&str]) -> Option<String> {
-    shell::command(&[&["kubectl", "-n", &pod.namespace], words].concat())
 }
 
 fn reference(budget: &Budget) -> ObjectRef {

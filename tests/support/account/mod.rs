@@ -1,7 +1,7 @@
 //! An AWS account of one test's own on the shared moto, behind a gateway that adds what moto lacks: the actions of an
 //! IAM policy, the Price List, and EC2's refusal to delete a subnet that has a network interface.
 
-mod price_list;
+pub mod price_list;
 pub mod seed;
 
 use super::{aws::Moto, http_client, repository, serve, world::World};
@@ -42,6 +42,7 @@ pub struct Rules {
     pub hangs: Option<&'static str>,
     /// What the product has asked for.
     pub asked: BTreeSet<String>,
+    pub price_list: price_list::Quota,
 }
 
 pub fn new_account_id() -> String {
@@ -102,6 +103,9 @@ impl Account {
             }
         }
         if service == "pricing" {
+            if !account.rules().price_list.allows_another() {
+                return refusal(service, StatusCode::BAD_REQUEST, "Throttling");
+            }
             return price_list::answer(&serde_json::from_slice(&body).unwrap()).to_string().into_response();
         }
         // moto knows the account of an assumed role's key by itself.

@@ -1,6 +1,33 @@
 //! GetProducts, as the Price List's reference describes it, over a few invented prices.
 
 use serde_json::{Value, json};
+use std::time::Instant;
+
+/// The Price List's quota for an account: a bucket of 10 calls that refills at 5 a second.
+#[derive(Default)]
+pub struct Quota {
+    /// How much had been used, and when.
+    used: Option<(f64, Instant)>,
+    pub throttled: usize,
+}
+
+impl Quota {
+    pub fn allows_another(&mut self) -> bool {
+        let used = self.used.map_or(0.0, |(used, at)| (used - 5.0 * at.elapsed().as_secs_f64()).max(0.0));
+        if used > 9.0 {
+            self.throttled += 1;
+            return false;
+        }
+        self.used = Some((used + 1.0, Instant::now()));
+        true
+    }
+}
+
+pub fn many_kinds() -> Vec<String> {
+    let sizes = ["large", "xlarge", "2xlarge", "4xlarge", "8xlarge", "12xlarge"];
+    let families = ["m6i", "c6i", "r6i", "m6a", "c6a", "r6a", "m6g", "c6g", "r6g", "m7g"];
+    families.iter().flat_map(|family| sizes.map(|size| format!("{family}.{size}"))).collect()
+}
 
 /// Each instance type has several products, of which a loose filter would pick the wrong one.
 fn products() -> Vec<(Value, f64)> {
@@ -8,7 +35,8 @@ fn products() -> Vec<(Value, f64)> {
     for (region, factor) in [("us-west-2", 1.0), ("eu-west-1", 1.5)] {
         products
             .push((json!({"regionCode": region, "productFamily": "Storage", "volumeApiName": "gp3"}), 0.073 * factor));
-        for (kind, hourly) in [("m5.large", 0.1), ("m5.4xlarge", 0.8)] {
+        let others = many_kinds().into_iter().map(|kind| (kind, 0.5));
+        for (kind, hourly) in [("m5.large".into(), 0.1), ("m5.4xlarge".into(), 0.8)].into_iter().chain(others) {
             let plain = json!({
                 "regionCode": region, "instanceType": kind, "productFamily": "Compute Instance",
                 "operatingSystem": "Linux", "tenancy": "Shared", "licenseModel": "No License required",

@@ -1,0 +1,171 @@
+//! The smallest change that lets a pod go for good, and takes no protection from another workload.
+//!
+//! What cannot be shown to do both is not offered.
+
+use crate::model::{Budget, Closed, Coverage, Limit, Pod, Remedy, Scaler};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::core::{Expression, Selector};
+use serde_json::{Value, json};
+
+/// A budget that asks for more than this was never meant to be met by scaling.
+const MOST_REPLICAS_ADDED: i64 = 2;
+
+/// A budget, and its pods as one of them sees them.
+struct Case<'a> {
+    pod: &'a Pod,
+    budget: &'a Budget,
+    own: Coverage,
+    others: Coverage,
+}
+
+/// What a budget of the workload's own must ask for, for its pods to go.
+enum OpenLimit {
+    OneAtATime,
+    MinAvailable(i64),
+}
+
+/// No command makes unready replicas ready.
+pub fn opening(pod: &Pod, budget: &Budget, closed: Closed) -> Option<Remedy> {
+    let case = Case::new(pod, budget)?;
+    match closed {
+        Closed::OthersUnready | Closed::InUse => None,
+        Closed::PodUnready if case.is_own() && budget.manager.is_none() => {
+            case.patch_budget(json!({"unhealthyPodEvictionPolicy": "AlwaysAllow"}))
+        }
+        Closed::PodUnready => kubectl(pod, &["delete", &format!("pod/{}", pod.name)]),
+        Closed::NoSpare => case.scale_up().or_else(|| case.relax()),
+        Closed::Uncountable | Closed::NotReplaced => case.relax(),
+    }
+}
+
+/// Leaves the pod under one of its budgets, and opens that one.
+pub fn untangling(pod: &Pod, budgets: &[&Budget]) -> Option<Remedy> {
+    let cases: Vec<_> = budgets.iter().map(|budget| Case::new(pod, budget)).collect::<Option<_>>()?;
+    let kept = cases.iter().find(|case| case.leave(budgets).is_none()).or(cases.iter().find(|case| case.is_own()));
+    let kept = kept.or(cases.first())?.budget;
+    let mut steps: Vec<_> =
+        cases.iter().filter(|case| case.budget.uid != kept.uid).map(|case| case.leave(budgets)).collect();
+    match kept.refuses(pod) {
+        None | Some(Closed::OthersUnready | Closed::InUse) => {}
+        Some(closed) => steps.push(opening(pod, kept, closed)),
+    }
+    Remedy::in_turn(steps)
+}
+
+impl<'a> Case<'a> {
+    fn new(pod: &'a Pod, budget: &'a Budget) -> Option<Self> {
+        let (own, others) = budget.coverage.as_ref()?.split(pod);
+        Some(Self { pod, budget, own, others })
+    }
+
+    /// One that selects a whole namespace is also for the workloads that are yet to come.
+    fn is_own(&self) -> bool {
+        self.others.is_empty() && !self.budget.selector.selects_all()
+    }
+
+    /// It leaves the budget as it is, and costs no downtime.
+    fn scale_up(&self) -> Option<Remedy> {
+        let (Limit::MinAvailable(least), Some(workload)) = (&self.budget.limit, &self.pod.workload) else {
+            return None;
+        };
+        let spec = self.own.wholly_selected(workload, &self.budget.selector).filter(|spec| spec.manager.is_none())?;
+        let added = (least + 1 - self.own.ready() - self.others.ready_for_good()).max(1);
+        let wanted = (added <= MOST_REPLICAS_ADDED).then_some(spec.replicas + added)?;
+        match &spec.scaler {
+            // If it has grown by the time that this is run, it is not shrunk.
+            Scaler::Nothing => kubectl(
+                self.pod,
+                &[
+                    "scale",
+                    &workload.path(),
+                    &format!("--replicas={wanted}"),
+                    &format!("--current-replicas={}", spec.replicas),
+                ],
+            ),
+            Scaler::Autoscaler(autoscaler) if autoscaler.manager.is_none() => {
+                let spec = json!({"minReplicas": wanted, "maxReplicas": autoscaler.most.max(wanted)});
+                merge_patch(self.pod, &format!("hpa/{}", autoscaler.name), spec)
+            }
+            Scaler::Autoscaler(_) | Scaler::Unknown => None,
+        }
+    }
+
+    /// A budget that is shared stays as it is for the others, and the workload gets one of its own.
+    fn relax(&self) -> Option<Remedy> {
+        if self.is_own() {
+            let mut spec = match self.open_limit() {
+                OpenLimit::OneAtATime => json!({"minAvailable": null, "maxUnavailable": 1}),
+                OpenLimit::MinAvailable(least) => json!({"minAvailable": least, "maxUnavailable": null}),
+            };
+            if !self.pod.ready {
+                spec["unhealthyPodEvictionPolicy"] = "AlwaysAllow".into();
+            }
+            return self.patch_budget(spec);
+        }
+        let limit = match self.open_limit() {
+            OpenLimit::MinAvailable(0) => return self.exclude(),
+            OpenLimit::MinAvailable(least) => format!("--min-available={least}"),
+            OpenLimit::OneAtATime => "--max-unavailable=1".into(),
+        };
+        let (ours, _) = self.own.told_from(&self.others)?;
+        let (name, selector) = (format!("{}-own", self.pod.workload.as_ref()?.name), self.narrowed(ours));
+        Remedy::in_turn([
+            self.exclude(),
+            kubectl(self.pod, &["create", "pdb", &name, &format!("--selector={selector}"), &limit]),
+        ])
+    }
+
+    fn open_limit(&self) -> OpenLimit {
+        // A DaemonSet's pod is replaced only on a Node that is new.
+        let Some(workload) = self.pod.workload.as_ref().filter(|_| !self.pod.daemon) else {
+            return OpenLimit::MinAvailable(0);
+        };
+        match self.own.wholly_selected(workload, &self.budget.selector) {
+            Some(spec) if self.own.ready() >= spec.replicas => OpenLimit::OneAtATime,
+            Some(_) | None => OpenLimit::MinAvailable((self.own.ready() - 1).max(0)),
+        }
+    }
+
+    /// Takes the pod from under the budget, unless that would leave the others with none to spare.
+    fn leave(&self, overlapping: &[&Budget]) -> Option<Remedy> {
+        if self.is_own() && self.budget.manager.is_none() {
+            return kubectl(self.pod, &["delete", &format!("pdb/{}", self.budget.name)]);
+        }
+        let others = self.others.attainable(&self.budget.selector);
+        let holds_them_too =
+            |other: &&Budget| other.uid != self.budget.uid && self.others.are_all_selected_by(&other.selector);
+        let are_held_anyway = self.budget.never_opens() || overlapping.iter().any(holds_them_too);
+        let is_harmless = others == 0 || are_held_anyway || self.budget.limit.spares_one_of(others);
+        self.exclude().filter(|_| is_harmless)
+    }
+
+    /// It fails if the budget has changed, since it would undo another workload's fix that was printed beside it.
+    fn exclude(&self) -> Option<Remedy> {
+        let (_, theirs) = self.own.told_from(&self.others)?;
+        let expressions = LabelSelector::from(self.narrowed(theirs)).match_expressions;
+        let patch = json!([
+            {"op": "test", "path": "/metadata/generation", "value": self.budget.generation},
+            {"op": "add", "path": "/spec/selector/matchExpressions", "value": expressions},
+        ]);
+        let object = format!("pdb/{}", self.budget.name);
+        kubectl(self.pod, &["patch", &object, "--type", "json", "-p", &patch.to_string()])
+            .filter(|_| self.budget.manager.is_none())
+    }
+
+    fn narrowed(&self, by: Expression) -> Selector {
+        self.budget.selector.clone().into_iter().chain([by]).collect()
+    }
+
+    fn patch_budget(&self, spec: Value) -> Option<Remedy> {
+        merge_patch(self.pod, &format!("pdb/{}", self.budget.name), spec).filter(|_| self.budget.manager.is_none())
+    }
+}
+
+/// Of the spec of an object in the pod's namespace.
+pub fn merge_patch(pod: &Pod, object: &str, spec: Value) -> Option<Remedy> {
+    kubectl(pod, &["patch", object, "--type", "merge", "-p", &json!({"spec": spec}).to_string()])
+}
+
+pub fn kubectl(pod: &Pod, words: &[&str]) -> Option<Remedy> {
+    Remedy::kubectl(&[&["-n", &pod.namespace], words].concat())
+}
