@@ -76,7 +76,7 @@ services:
     depends_on: [apiserver, moto]
 
   worker:
-    build: {context: ., dockerfile: config/Dockerfile}
+    build: {context: ., dockerfile: config/Dockerfile, args: {PROFILE: release}}
     deploy: {replicas: 3}
     read_only: true
     stop_grace_period: 20s
