@@ -76,7 +76,8 @@ services:
     depends_on: [apiserver, moto]
 
   worker:
-    build: {context: ., dockerfile: config/Dockerfile, args: {PROFILE: release}}
+    # The EC2 SDK takes 8 GiB to compile, so nothing is compiled beside it.
+    build: {context: ., dockerfile: config/Dockerfile, args: {PROFILE: release, CARGO_BUILD_JOBS: "1"}}
     deploy: {replicas: 3}
     read_only: true
     stop_grace_period: 20s

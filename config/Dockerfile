@@ -6,6 +6,7 @@ WORKDIR /src
 COPY . .
 # `release` is much quicker to build.
 ARG PROFILE=dist
+ARG CARGO_BUILD_JOBS=default
 RUN cargo build --profile "$PROFILE" --locked && cp "target/$PROFILE/nodeclaim-reaper" /
 
 # A release has its binaries already, and passes them as the build context of this name.

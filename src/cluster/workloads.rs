@@ -18,22 +18,30 @@ const MOST_WORKLOADS: usize = 20;
 /// `None` where they may not be listed.
 type Autoscalers = Option<Arc<[Autoscaler]>>;
 
+struct Covered {
+    coverage: Arc<Coverage>,
+    budget_version: String,
+    at: Instant,
+}
+
 #[derive(Default)]
 pub struct Workloads {
-    coverage: Mutex<Recent<Uid, (Arc<Coverage>, String, Instant)>>,
+    coverage: Mutex<Recent<Uid, Covered>>,
     autoscalers: Mutex<Recent<String, (Autoscalers, Instant)>>,
 }
 
 impl Workloads {
     pub async fn coverage(&self, api: &dyn Api, budget: &Budget) -> Result<Arc<Coverage>, Fault> {
-        if let Some((known, version, at)) = self.coverage.lock().get(&budget.uid)
-            && *version == budget.version
-            && at.elapsed() < READ_AGAIN_AFTER
+        if let Some(known) = self.coverage.lock().get(&budget.uid)
+            && known.budget_version == budget.version
+            && known.at.elapsed() < READ_AGAIN_AFTER
         {
-            return Ok(known.clone());
+            return Ok(known.coverage.clone());
         }
         let coverage = self.with_specs(api, &budget.namespace, api.covered_by(budget).await?).await?;
-        self.coverage.lock().insert(budget.uid.clone(), (coverage.clone(), budget.version.clone(), Instant::now()));
+        let covered =
+            Covered { coverage: coverage.clone(), budget_version: budget.version.clone(), at: Instant::now() };
+        self.coverage.lock().insert(budget.uid.clone(), covered);
         Ok(coverage)
     }
 

@@ -26,9 +26,9 @@ pub async fn start<'a>(
     connector: &'a Connector,
 ) -> anyhow::Result<impl Future<Output = anyhow::Result<()>> + use<'a>> {
     let Connector { settings, telemetry, .. } = connector;
-    let mut policy = connector.policy()?;
+    let policy = connector.policy()?;
     let kube = Arc::new(connector.kube().await?);
-    policy.aim.context.clone_from(&kube.context);
+    let policy = policy.aimed_at(kube.context.clone());
     let cache = Arc::new(Cache::new(telemetry.metrics.clone()));
     for dependency in [Dependency::Cache, Dependency::Ec2, Dependency::Queue] {
         telemetry.health.starting(dependency);

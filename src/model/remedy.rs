@@ -77,8 +77,9 @@ impl Command {
     fn line(&self, aim: &Aim) -> String {
         let flag = |name: &str, value: Option<&String>| value.map(|value| format!("{name} {}", quoted(value)));
         let variable = |name: &str, value: Option<String>| value.map(|value| format!("{name}={}", quoted(&value)));
-        let all =
-            |words: &[String]| (!words.is_empty()).then(|| words.iter().map(quoted).collect::<Vec<_>>().join(" "));
+        let all = |words: &[String]| {
+            (!words.is_empty()).then(|| words.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" "))
+        };
         let are_merged = aim.kubeconfigs.len() > 1;
         let kubeconfigs = variable("KUBECONFIG", are_merged.then(|| aim.kubeconfigs.join(":")));
         let kubeconfig = flag("--kubeconfig", aim.kubeconfigs.first().filter(|_| !are_merged));
@@ -103,9 +104,9 @@ impl Command {
     }
 }
 
-fn quoted(word: &String) -> String {
+fn quoted(word: &str) -> String {
     let is_plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./=:@".contains(c));
-    if is_plain { word.clone() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 
 /// A JSON patch that removes that finalizer, and fails if another has taken its place.

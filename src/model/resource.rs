@@ -142,7 +142,7 @@ impl Resource {
         match &self.detail {
             Detail::Instance { .. } | Detail::Volume { .. } => None,
             Detail::LaunchTemplate { name } => unless(
-                name.strip_prefix("karpenter.k8s.aws/").is_some_and(is_number),
+                name.strip_prefix("karpenter.k8s.aws/").is_some_and(is_hash),
                 "its name is not one that Karpenter gives",
             ),
             Detail::InstanceProfile { path, .. } => {
@@ -191,11 +191,12 @@ impl Resource {
 
 /// Whether that cluster's Karpenter would give an instance profile this name.
 pub fn is_karpenters_profile(name: &str, cluster: &str) -> bool {
-    name.rsplit_once('_').is_some_and(|(start, end)| start == cluster && is_number(end))
+    name.rsplit_once('_').is_some_and(|(start, end)| start == cluster && is_hash(end))
 }
 
-fn is_number(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+/// Karpenter's are of 64 bits, in decimal. All but one in 18 million are longer than a date or an account id.
+fn is_hash(text: &str) -> bool {
+    text.len() > 12 && text.parse::<u64>().is_ok()
 }
 
 fn the_one<'a>(mut names: impl Iterator<Item = &'a str>) -> Option<&'a str> {

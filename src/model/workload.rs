@@ -51,6 +51,7 @@ pub enum Scaler {
 pub struct Autoscaler {
     pub name: String,
     pub target: Workload,
+    pub least: i64,
     pub most: i64,
     pub manager: Option<Workload>,
 }

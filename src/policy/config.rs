@@ -53,7 +53,13 @@ impl Policy {
         Remedy::reaper(&[words, &["--cluster-name", self.key().as_str()]].concat())
     }
 
-    /// The same, to be shown to the operator.
+    /// For posts. A pod has no context, and a command that named none would change whichever cluster is current.
+    pub fn aimed_at(self, context: Option<String>) -> Self {
+        let context = context.or(Some(self.key().to_string()));
+        Self { aim: Aim { context, ..Aim::default() }, ..self }
+    }
+
+    /// One of our own commands, to be shown to the operator.
     pub fn aimed_command(&self, words: &[&str]) -> Option<Remedy> {
         self.command(words)?.aimed(&self.aim)
     }

@@ -26,7 +26,11 @@ pub fn require_proofs(facts: &Facts, actions: &[Action]) -> Result<(), Need> {
                 read(has_both || observed.read_at.nodes.is_some(), Need::LiveNode)?;
                 read(observed.claim.is_none() || observed.read_at.claim.is_some(), Need::LiveClaim)?;
             }
-            Action::Cordon(..) | Action::DeleteNode(_) if facts.is_live_and_claimless() => all_claims()?,
+            Action::Cordon(..) | Action::DeleteNode(_) | Action::Evict(_) | Action::DeletePods(..)
+                if facts.is_live_and_claimless() =>
+            {
+                all_claims()?
+            }
             // These count the other claims against a limit.
             Action::Force(_) => all_claims()?,
             Action::DeleteClaim(Cause::RebalanceRecommendation) => all_claims()?,

@@ -4,8 +4,13 @@ use crate::model::Fault;
 use std::time::Duration;
 use tokio::{sync::Mutex, time::Instant};
 
-/// The last answer, with when its read began and ended.
-pub struct SharedRead<T>(Mutex<Option<(Result<T, Fault>, Instant, Instant)>>);
+pub struct SharedRead<T>(Mutex<Option<Read<T>>>);
+
+struct Read<T> {
+    answer: Result<T, Fault>,
+    began: Instant,
+    ended: Instant,
+}
 
 impl<T> Default for SharedRead<T> {
     fn default() -> Self {
@@ -19,12 +24,12 @@ impl<T: Clone> SharedRead<T> {
         let asked = Instant::now();
         let mut last = self.0.lock().await;
         match &*last {
-            Some((Ok(answer), began, _)) if *began + age >= asked => return Ok(answer.clone()),
-            Some((Err(fault), _, ended)) if *ended > asked => return Err(fault.clone()),
+            Some(Read { answer: Ok(answer), began, .. }) if *began + age >= asked => return Ok(answer.clone()),
+            Some(Read { answer: Err(fault), ended, .. }) if *ended > asked => return Err(fault.clone()),
             Some(_) | None => {}
         }
         let began = Instant::now();
         let answer = read.await;
-        last.insert((answer, began, Instant::now())).0.clone()
+        last.insert(Read { answer, began, ended: Instant::now() }).answer.clone()
     }
 }

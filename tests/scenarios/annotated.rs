@@ -25,7 +25,8 @@ async fn a_value_that_karpenter_cannot_read_protects_nothing_unless_we_drive() {
         claims.push(world.node_with(name, plain(), json!({}), tainted).await);
         world.pod(name, name, annotated(value)).await;
         let (verdict, why) = only_prediction(&world, name, 0).await;
-        assert!(verdict == "unprotected" && why.ends_with(&format!("evicts the pod. Write \"{meant}\"")), "{why}");
+        assert_eq!(verdict, "unprotected");
+        assert!(why.contains("Karpenter evicts the pod") && why.ends_with(&format!("\"{meant}\"")), "{why}");
     }
 
     let _wedged = Karpenter::start(&world.cluster, &world.ec2, false).await;

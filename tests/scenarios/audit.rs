@@ -41,7 +41,7 @@ async fn it_prices_every_cluster_across_regions_and_roles_and_its_teardown_works
         europe.instance(Launch { kind: "m5.4xlarge", ..Launch::of("blue") }).await,
         europe.volume(owned_by("blue")).await,
         europe.template(karpenters("blue")).await,
-        europe.profile("blue_1", "/", "nodes", of_profile("blue", "eu-west-1")).await,
+        europe.profile("blue_170412785369140852", "/", "nodes", of_profile("blue", "eu-west-1")).await,
         europe.interface(None, of_cni(Some("blue"), "i-0123456789abcdef0")).await,
     ];
     let spot = account.seed_of(&other, REGION).await.instance(Launch { spot: true, ..Launch::of("ci") }).await;
@@ -165,12 +165,12 @@ async fn a_cluster_with_no_instance_is_known_by_its_profile_and_a_login_that_han
     let (mut world, account) = start(true).await;
     let seed = account.seed(REGION).await;
     seed.role("nodes").await;
-    let profile = seed.profile("blue_1", "/", "nodes", of_profile("blue", REGION)).await;
+    let profile = seed.profile("blue_170412785369140852", "/", "nodes", of_profile("blue", REGION)).await;
     world.cluster.install_nodepools_and_classes().await;
     world.cluster.node_class("default", json!({})).await;
     world.cluster.patch(&format!("{NODE_CLASSES}/default"), json!({"status": {"instanceProfile": profile}})).await;
     let ran = world.cli("audit --regions us-west-2").await.expect(0, &[]);
-    assert!(ran.stdout.contains("blue_1") && !ran.stdout.contains("teardown"), "{ran:#?}");
+    assert!(ran.stdout.contains("blue_170412785369140852") && !ran.stdout.contains("teardown"), "{ran:#?}");
 
     let mut kubeconfig: Value = serde_json::from_str(&cluster::kubeconfig(&world.cluster.url(), "")).unwrap();
     let exec = json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "/bin/sh", "args": ["-c", "exec /bin/sleep 40 2>&-"]});

@@ -116,6 +116,48 @@ async fn a_fix_that_another_has_outdated_changes_nothing() {
 }
 
 #[tokio::test]
+async fn none_scales_down_or_leaves_a_database_less_guarded_than_one_pod_at_a_time() {
+    let mut world = World::start().await;
+    world.node_with("a", plain(), json!({}), roomy("a")).await;
+    let _scheduler = world.run_scheduler(|_| true).await;
+    for name in ["degraded", "led", "grown", "mixed"] {
+        world.namespace(name, json!({})).await;
+        world.stateful_set(name, "db", "a", 3, json!({})).await;
+    }
+    let unready = json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}});
+    world.cluster.patch(&format!("{}/db-2/status", pods_in("degraded")), unready).await;
+    world.budget_in("degraded", "db", "db", json!({"maxUnavailable": 0})).await;
+    world.cluster.patch(&format!("{}/db-0", pods_in("led")), json!({"metadata": {"labels": {"role": "leader"}}})).await;
+    world
+        .budget_in("led", "leader", "db", json!({"minAvailable": 1, "selector": {"matchLabels": {"role": "leader"}}}))
+        .await;
+    world.budget_in("led", "members", "db", json!({"maxUnavailable": 1})).await;
+    world.autoscaler("grown", "StatefulSet", "db", 3).await;
+    world.budget_in("grown", "db", "db", json!({"minAvailable": 3})).await;
+    for name in ["x", "y"] {
+        let bare = json!({"metadata": {"namespace": "mixed", "labels": {"app": "db"}}});
+        world.cluster.create(&pods_in("mixed"), merged(objects::pod(name, "a"), &bare)).await;
+    }
+    world.budget_in("mixed", "db", "db", json!({"minAvailable": 4})).await;
+    let fix =
+        async |namespace: &str| world.cli(&format!("check -n {namespace} -o json")).await.json()[0]["remedy"].take();
+
+    for (namespace, budget) in [("degraded", "db"), ("led", "members")] {
+        world.paste(fix(namespace).await.as_str().unwrap()).await.expect(0, &[]);
+        assert_eq!(world.cluster.names(&budgets_in(namespace)).await, [budget]);
+        assert_eq!(spec_of(&world, &budgets_in(namespace), budget).await["maxUnavailable"], 1);
+    }
+    let (outdated, autoscalers) =
+        (fix("grown").await, "/apis/autoscaling/v2/namespaces/grown/horizontalpodautoscalers");
+    world.cluster.patch(&format!("{autoscalers}/db"), json!({"spec": {"maxReplicas": 10}})).await;
+    world.paste(outdated.as_str().unwrap()).await.expect(1, &[]);
+    assert_eq!(spec_of(&world, autoscalers, "db").await["maxReplicas"], 10);
+    // Without the bare pods, the three members could never meet the budget.
+    world.cli("check -n mixed").await.expect(1, &["1 never"]);
+    assert_eq!(fix("mixed").await, Value::Null);
+}
+
+#[tokio::test]
 async fn with_all_clusters_each_names_its_own() {
     let estate = Estate::start(&[("near", "blue", HOME), ("far", "blue", OTHER_ACCOUNT)]).await;
     for site in &estate.sites {

@@ -101,6 +101,7 @@ async fn every_panel_has_data(mut world: World) {
 async fn compose_is_valid_and_its_workers_and_seed_job_work_natively() {
     let compose = run("packaging", "docker-compose", "config --format json").await.expect(0, &[]).json();
     let services = &compose["services"];
+    assert_eq!(services["worker"]["build"]["args"], json!({"PROFILE": "release", "CARGO_BUILD_JOBS": "1"}));
     for (name, service) in services.as_object().unwrap() {
         assert!(service["ports"].as_array().into_iter().flatten().all(|port| port["host_ip"] == "127.0.0.1"), "{name}");
         assert!(

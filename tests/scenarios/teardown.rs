@@ -39,8 +39,9 @@ async fn start() -> (World, Account, Seed) {
 async fn leave(world: &World, seed: &Seed, subnet: Option<&str>) -> Left {
     world.cluster.node_class("default", json!({"role": "nodes"})).await;
     world.cluster.nodepool("default", "karpenter.k8s.aws", "EC2NodeClass").await;
-    let profile =
-        seed.profile("blue_1234", "/karpenter/us-west-2/blue/uid/", "nodes", of_profile("blue", REGION)).await;
+    let profile = seed
+        .profile("blue_123470412785369140", "/karpenter/us-west-2/blue/uid/", "nodes", of_profile("blue", REGION))
+        .await;
     let instance = seed.instance(Launch { profile: Some(&profile), ..Launch::of("blue") }).await;
     world.cluster.create(CLAIMS, objects::claim("a", &instance)).await;
     let interface = seed.interface(subnet, of_cni(Some("blue"), &instance)).await;
@@ -61,7 +62,7 @@ async fn all_removes_what_is_provably_the_clusters_and_nothing_else_as_its_dry_r
     let left = leave(&world, &seed, None).await;
     let managed = seed.instance(Launch { tags: owned_by("blue"), ..Launch::of("") }).await;
     let also_ours = [
-        seed.profile("blue_5678", "/", "nodes", of_profile("blue", REGION)).await,
+        seed.profile("blue_567870412785369140", "/", "nodes", of_profile("blue", REGION)).await,
         seed.interface(None, of_cni(None, &left.instance)).await,
         seed.interface(None, of_cni(Some("blue"), LONG_GONE)).await,
         seed.interface_described("aws-k8s-trunk-eni", None, of_trunk("blue")).await,
@@ -70,7 +71,7 @@ async fn all_removes_what_is_provably_the_clusters_and_nothing_else_as_its_dry_r
     let only_listed = [
         seed.volume(owned_by("blue")).await,
         seed.profile("supplied", "/", "nodes", of_profile("blue", REGION)).await,
-        seed.profile("blue_9", "/", "nodes", karpenters("blue")).await,
+        seed.profile("blue_970412785369140852", "/", "nodes", karpenters("blue")).await,
     ];
     let strangers = [
         seed.instance(Launch::of("blue-2")).await,
@@ -78,7 +79,13 @@ async fn all_removes_what_is_provably_the_clusters_and_nothing_else_as_its_dry_r
         seed.template(owned_by("blue")).await,
         seed.template([karpenters("blue-2"), owned_by("blue")].concat()).await,
         seed.profile("blue-2_1", "/", "nodes", of_profile("blue-2", REGION)).await,
-        seed.profile("blue_2", "/karpenter/eu-west-1/blue/uid/", "nodes", of_profile("blue", "eu-west-1")).await,
+        seed.profile(
+            "blue_270412785369140852",
+            "/karpenter/eu-west-1/blue/uid/",
+            "nodes",
+            of_profile("blue", "eu-west-1"),
+        )
+        .await,
         seed.profile("terraform", "/", "nodes", owned_by("blue")).await,
         seed.interface(None, of_cni(Some("blue"), &managed)).await,
         seed.interface(None, of_cni(Some("blue-2"), LONG_GONE)).await,
@@ -104,7 +111,10 @@ async fn all_removes_what_is_provably_the_clusters_and_nothing_else_as_its_dry_r
         (vec!["auto".into()], vec![])
     );
     let volume = format!("Volume {}", only_listed[0]);
-    assert_eq!(listed(&done["left"]), ["InstanceProfile blue_9", "InstanceProfile supplied", "NodePool auto", &volume]);
+    assert_eq!(
+        listed(&done["left"]),
+        ["InstanceProfile blue_970412785369140852", "InstanceProfile supplied", "NodePool auto", &volume]
+    );
     for list in ["removed", "left"] {
         assert_eq!(listed(&foreseen[list]), listed(&done[list]), "{list}");
     }
@@ -124,7 +134,8 @@ async fn what_may_be_the_users_is_listed_and_left_however_often_it_runs_with_or_
     let hands_off = [once_tagged(), tags(&[("node.k8s.amazonaws.com/no_manage", "true")])].concat();
     let mut theirs = [
         seed.profile("supplied", "/", "nodes", of_profile("blue", REGION)).await,
-        seed.profile("blue_2026", "/teams/", "nodes", of_profile("blue", REGION)).await,
+        seed.profile("blue_20261229", "/", "nodes", of_profile("blue", REGION)).await,
+        seed.profile("blue_370412785369140852", "/teams/", "nodes", of_profile("blue", REGION)).await,
         seed.template_named("copied-from-karpenter", karpenters("blue")).await,
         seed.interface_described("fixed address for the licence server", None, once_tagged()).await,
         seed.interface_described("copied tags", None, of_trunk("blue")).await,
@@ -173,7 +184,7 @@ async fn what_is_in_use_denied_or_unknown_keeps_the_finalizer_and_the_rest_goes_
         .await;
     let keeps_its_finalizer = async || world.cluster.list(NODE_CLASSES).await[0]["metadata"]["finalizers"].is_array();
     account.rules().denied = vec!["ec2:DeleteNetworkInterface".into()];
-    let uses_it = format!("InstanceProfile blue_1234: instance {borrower} uses it");
+    let uses_it = format!("InstanceProfile blue_123470412785369140: instance {borrower} uses it");
     world.cli("teardown --all --yes").await.expect(1, &[&uses_it, "ec2:DeleteNetworkInterface answered Unauthorized"]);
     assert_eq!(seed.existing(&left.ids()).await, [&left.profile, &left.interface]);
     assert!(keeps_its_finalizer().await && world.cluster.names(NODE_POOLS).await.is_empty());
@@ -203,11 +214,20 @@ async fn what_is_in_use_denied_or_unknown_keeps_the_finalizer_and_the_rest_goes_
 }
 
 #[tokio::test]
-async fn in_an_account_that_shows_nothing_of_the_cluster_a_finalizer_stays() {
+async fn a_class_stays_until_both_the_kubeconfig_and_the_account_are_shown_to_be_the_clusters() {
     let (world, account, _) = start().await;
     world.cluster.node_class("default", json!({})).await;
+    world.cluster.nodepool("default", "karpenter.k8s.aws", "EC2NodeClass").await;
+    let with_account = format!("teardown --all --yes --account-id {}", account.id);
+    world.cli(&with_account).await.expect(1, &["NodePool default", "shows that the kubeconfig is this cluster's"]);
+    assert!(!world.gateway.wrote_anything());
+
+    world
+        .cluster
+        .patch(&format!("{NODE_CLASSES}/default"), json!({"status": {"instanceProfile": "blue_170412785369140852"}}))
+        .await;
     world.cli("teardown --all --yes").await.expect(1, &["EC2NodeClass default", "set --account-id"]);
-    world.cli(&format!("teardown --all --yes --account-id {}", account.id)).await.expect(0, &[]);
+    world.cli(&with_account).await.expect(0, &[]);
     assert!(world.cluster.names(NODE_CLASSES).await.is_empty());
 }
 
@@ -215,7 +235,7 @@ async fn in_an_account_that_shows_nothing_of_the_cluster_a_finalizer_stays() {
 async fn a_wrong_name_or_a_namesakes_account_removes_nothing() {
     let (world, account, seed) = start().await;
     seed.role("nodes").await;
-    let profile = seed.profile("blue_1", "/", "nodes", of_profile("blue", REGION)).await;
+    let profile = seed.profile("blue_170412785369140852", "/", "nodes", of_profile("blue", REGION)).await;
     world.cluster.node_class("default", json!({})).await;
     world.cluster.nodepool("default", "karpenter.k8s.aws", "EC2NodeClass").await;
     seed.eks_cluster("blue").await;
@@ -223,14 +243,17 @@ async fn a_wrong_name_or_a_namesakes_account_removes_nothing() {
     world.cli(&line).await.expect(1, &["nothing was changed", "EKS names another API server"]);
 
     world.cluster.patch(&format!("{NODE_CLASSES}/default"), json!({"status": {"instanceProfile": profile}})).await;
-    world.cli(&format!("{line} --cluster-name blu")).await.expect(1, &["blue_1, which is of another cluster name"]);
+    world
+        .cli(&format!("{line} --cluster-name blu"))
+        .await
+        .expect(1, &["blue_170412785369140852, which is of another cluster name"]);
 
     seed.delete_eks_cluster("blue").await;
     let _karpenter = Karpenter::start(&world.cluster, &world.ec2, false).await;
     world
         .cli(&format!("{line} --no-cluster"))
         .await
-        .expect(1, &["the instance profile blue_1, and its Karpenter is running"]);
+        .expect(1, &["the instance profile blue_170412785369140852, and its Karpenter is running"]);
     assert!(!world.gateway.wrote_anything() && seed.existing(&[&profile]).await == [&profile]);
 }
 

@@ -220,6 +220,12 @@ async fn a_verdict_says_whether_an_eviction_is_refused_and_whether_that_lasts_an
     for pod in running_pods(&world).await {
         set_ready(&world, &pod, "True").await;
     }
+    // When a pod changes, the disruption controller recounts only one of its budgets.
+    for budget in world.cluster.list(ALL_BUDGETS).await {
+        let [namespace, name] = ["namespace", "name"].map(|field| budget["metadata"][field].as_str().unwrap());
+        let touch = json!({"metadata": {"annotations": {"example.com/recount": "now"}}});
+        world.cluster.patch(&format!("{}/{name}", budgets_in(namespace)), touch).await;
+    }
     settle(&world).await;
     let refused_when_healthy = refused(&world).await;
 

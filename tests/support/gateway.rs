@@ -84,7 +84,7 @@ impl Gateway {
         let body = to_bytes(body, usize::MAX).await.unwrap_or_default();
         if let Some((_, rest)) = path.split_once("timeoutSeconds=").filter(|_| gateway.lags.load(Relaxed)) {
             let lasts = super::secs(rest.split('&').next().unwrap().parse().unwrap());
-            let end = async move { Ok::<_, Infallible>(tokio::time::sleep(lasts).await).map(|()| "") };
+            let end = futures::FutureExt::map(tokio::time::sleep(lasts), |()| Ok::<_, Infallible>(""));
             return Body::from_stream(futures::stream::once(end)).into_response();
         }
         let intercepted = gateway.interception.lock().as_mut().and_then(|pick| pick(&method, &path));

@@ -26,6 +26,7 @@ pub struct CleanUp<'a> {
     /// Why what AWS shows may belong to a cluster at another API server.
     doubt: Option<String>,
     is_right_account: bool,
+    is_right_api_server: bool,
     supplied: BTreeMap<String, String>,
     pub removed: Vec<Thing>,
     refused: BTreeMap<(Kind, String), Fault>,
@@ -40,6 +41,7 @@ impl<'a> CleanUp<'a> {
             iam: account.iam(),
             doubt: identity.may_be_elsewhere().then(|| identity.doubt(&session.cluster.policy).to_string()),
             is_right_account: identity.is_right_account(),
+            is_right_api_server: identity.is_confirmed(),
             supplied: BTreeMap::new(),
             removed: vec![],
             refused: BTreeMap::new(),
@@ -82,7 +84,8 @@ impl<'a> CleanUp<'a> {
         found.mismatch = found.mismatch.or(self.doubt.clone());
         self.supplied.clone_from(&found.supplied);
         self.is_right_account |= found.is_right_account;
-        found.is_right_account = self.is_right_account;
+        self.is_right_api_server |= found.is_right_api_server;
+        (found.is_right_account, found.is_right_api_server) = (self.is_right_account, self.is_right_api_server);
         found
     }
 

@@ -63,6 +63,7 @@ impl<'de> Deserialize<'de> for WorkloadSpec {
 #[serde(default, rename_all = "camelCase")]
 struct AutoscalerSpec {
     scale_target_ref: Reference,
+    min_replicas: i64,
     max_replicas: i64,
 }
 
@@ -70,7 +71,7 @@ impl<'de> Deserialize<'de> for Autoscaler {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let Object::<AutoscalerSpec, IgnoredAny> { metadata, spec, .. } = Object::deserialize(deserializer)?;
         let Reference { kind, name, .. } = spec.scale_target_ref;
-        let (target, most) = (Workload { kind, name }, spec.max_replicas);
-        Ok(Self { target, most, manager: metadata.controller(), name: metadata.name })
+        let (target, least, most) = (Workload { kind, name }, spec.min_replicas, spec.max_replicas);
+        Ok(Self { target, least, most, manager: metadata.controller(), name: metadata.name })
     }
 }

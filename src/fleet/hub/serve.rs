@@ -5,7 +5,7 @@ use crate::{
     aws::Ec2,
     cluster::{Cache, Kube},
     fleet::{Cluster, Connector, Election, Lanes, Leader, Member, Publisher, Worker},
-    model::{Aim, Fault, error_chain, secs},
+    model::{Fault, error_chain, secs},
     policy::{Mode, Policy, longest_chain},
     runtime::Clock,
     telemetry::{Dependency, Telemetry},
@@ -107,7 +107,7 @@ impl Entry {
         let telemetry = self.member.telemetry.clone();
         let cache = Arc::new(Cache::new(telemetry.metrics.clone()));
         // A post is read among those of other clusters.
-        let policy = Policy { aim: Aim { context: kube.context.clone(), ..Aim::default() }, ..self.policy.clone() };
+        let policy = self.policy.clone().aimed_at(kube.context.clone());
         let mut cluster = Cluster::new(policy, Clock::System, telemetry, kube.clone(), cache, ec2);
         cluster.outcomes = hub.outcomes.clone();
         cluster.posts = Some(hub.outbox.work.clone());

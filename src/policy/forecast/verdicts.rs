@@ -199,8 +199,6 @@ impl Verdicts {
     fn note(&mut self, node: &str, finding: &Finding, verdict: Verdict) {
         let verdict = match (verdict, self.nodes.get(node)) {
             (Verdict::Never, Some(Bound::ByDeadline)) => Verdict::AtDeadline,
-            // With a `terminationGracePeriod`, no pod keeps Karpenter from a drifted Node.
-            (Verdict::HoldsDrift, Some(Bound::ByDeadline)) if finding.pod.is_some() => Verdict::Unprotected,
             (verdict, _) => verdict,
         };
         let key = Key {

@@ -43,6 +43,8 @@ pub struct Found {
     pub hosts: BTreeMap<InstanceId, Result<Description, Fault>>,
     /// In another account, nothing would seem to be left.
     pub is_right_account: bool,
+    /// Behind another API server, the NodePools and classes would be another cluster's.
+    pub is_right_api_server: bool,
     /// Why AWS and the API server may be showing two different clusters.
     pub mismatch: Option<String>,
     /// The profiles that a class has named itself, with that class. They stay the user's after it has gone.
@@ -93,6 +95,8 @@ impl Found {
                     "EC2NodeClass {class} has the profile {profile}, which is of another cluster name or region"
                 );
                 self.mismatch = Some(printable(&why));
+            } else if class.own_profile().is_some() {
+                self.is_right_api_server = true;
             }
         }
         self.add(kind, listed.map(|listed| listed.into_iter().map(Thing::Object).collect()));

@@ -70,6 +70,9 @@ fn removal(thing: &Thing, found: &Found, now: Timestamp) -> Option<Removal> {
         (Thing::Aws(resource), _) => once_unused(resource, found),
         (Thing::Object(_), Kind::Node) => node(found),
         (Thing::Object(object), _) if object.class.is_none() => never("it is not of an EC2NodeClass"),
+        (Thing::Object(_), Kind::NodePool | Kind::NodeClass) if !found.is_right_api_server => Removal::Waits(
+            "no instance, profile or EKS cluster shows that the kubeconfig is this cluster's. If it is, remove this by hand".into(),
+        ),
         (Thing::Object(object), Kind::NodePool) => nodepool(object, found),
         (Thing::Object(object), Kind::NodeClass) => node_class(object, found),
         (Thing::Object(object), _) => kept_by_finalizers(object),

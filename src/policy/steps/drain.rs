@@ -58,7 +58,8 @@ pub fn ahead_of_deadline(cx: Context, deadline: Timestamp) -> Result<Option<Acti
         return Ok(None);
     }
     let mut pods = to_leave(cx)?;
-    pods.retain(|pod| outstays(cx, pod, deadline));
+    // Each is asked once, or a slow webhook would keep the deadline from ever being written.
+    pods.retain(|pod| outstays(cx, pod, deadline) && cx.facts.eviction(pod).is_none());
     if pods.is_empty() {
         return Ok(None);
     }

@@ -57,6 +57,9 @@ fn a_stopping_pod_is_given_until_the_deadline_before_karpenter_can_see_that() {
     let decision = decide(&facts, &forcing(), NOW).unwrap();
     let [Action::DeletePods(pods, deadline), Action::Force(_), ..] = decision.actions() else { panic!("{decision:?}") };
     assert_eq!(pods.iter().map(|pod| pod.grace_until(*deadline, NOW)).collect::<Vec<_>>(), [15 * 60]);
+
+    facts.answers.evictions.insert(pod("slow").uid, Eviction::Refused("a webhook timed out".into()));
+    assert_eq!(first_action(&facts), "force");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 //!
 //! What cannot be shown to do both is not offered.
 
-use crate::model::{Budget, Closed, Coverage, Limit, Pod, Remedy, Scaler};
+use crate::model::{Autoscaler, Budget, Closed, Coverage, Limit, Pod, Remedy, Scaler};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Expression, Selector};
 use serde_json::{Value, json};
@@ -40,16 +40,17 @@ pub fn opening(pod: &Pod, budget: &Budget, closed: Closed) -> Option<Remedy> {
 
 /// Leaves the pod under one of its budgets, and opens that one.
 pub fn untangling(pod: &Pod, budgets: &[&Budget]) -> Option<Remedy> {
-    let cases: Vec<_> = budgets.iter().map(|budget| Case::new(pod, budget)).collect::<Option<_>>()?;
-    let kept = cases.iter().find(|case| case.leave(budgets).is_none()).or(cases.iter().find(|case| case.is_own()));
-    let kept = kept.or(cases.first())?.budget;
-    let mut steps: Vec<_> =
-        cases.iter().filter(|case| case.budget.uid != kept.uid).map(|case| case.leave(budgets)).collect();
-    match kept.refuses(pod) {
-        None | Some(Closed::OthersUnready | Closed::InUse) => {}
-        Some(closed) => steps.push(opening(pod, kept, closed)),
-    }
-    Remedy::in_turn(steps)
+    let mut cases: Vec<_> = budgets.iter().map(|budget| Case::new(pod, budget)).collect::<Option<_>>()?;
+    cases.sort_by_key(|case| !case.is_own());
+    cases.iter().find_map(|Case { budget: kept, .. }| {
+        let leaving = cases.iter().filter(|case| case.budget.uid != kept.uid);
+        let mut steps: Vec<_> = leaving.map(|case| case.leave_to(kept)).collect();
+        match kept.refuses(pod) {
+            None | Some(Closed::OthersUnready | Closed::InUse) => {}
+            Some(closed) => steps.push(opening(pod, kept, closed)),
+        }
+        Remedy::in_turn(steps)
+    })
 }
 
 impl<'a> Case<'a> {
@@ -83,8 +84,14 @@ impl<'a> Case<'a> {
                 ],
             ),
             Scaler::Autoscaler(autoscaler) if autoscaler.manager.is_none() => {
-                let spec = json!({"minReplicas": wanted, "maxReplicas": autoscaler.most.max(wanted)});
-                merge_patch(self.pod, &format!("hpa/{}", autoscaler.name), spec)
+                let Autoscaler { name, least, most, .. } = autoscaler;
+                let patch = json!([
+                    {"op": "test", "path": "/spec/minReplicas", "value": least},
+                    {"op": "test", "path": "/spec/maxReplicas", "value": most},
+                    {"op": "add", "path": "/spec/maxReplicas", "value": wanted.max(*most)},
+                    {"op": "add", "path": "/spec/minReplicas", "value": wanted.max(*least)},
+                ]);
+                json_patch(self.pod, &format!("hpa/{name}"), patch)
             }
             Scaler::Autoscaler(_) | Scaler::Unknown => None,
         }
@@ -101,6 +108,9 @@ impl<'a> Case<'a> {
                 spec["unhealthyPodEvictionPolicy"] = "AlwaysAllow".into();
             }
             return self.patch_budget(spec);
+        }
+        if !self.others_lose_nothing() {
+            return None;
         }
         let limit = match self.open_limit() {
             OpenLimit::MinAvailable(0) => return self.exclude(),
@@ -121,22 +131,27 @@ impl<'a> Case<'a> {
             return OpenLimit::MinAvailable(0);
         };
         match self.own.wholly_selected(workload, &self.budget.selector) {
-            Some(spec) if self.own.ready() >= spec.replicas => OpenLimit::OneAtATime,
-            Some(_) | None => OpenLimit::MinAvailable((self.own.ready() - 1).max(0)),
+            Some(_) => OpenLimit::OneAtATime,
+            None => OpenLimit::MinAvailable((self.own.attainable(&self.budget.selector) - 1).max(0)),
         }
     }
 
-    /// Takes the pod from under the budget, unless that would leave the others with none to spare.
-    fn leave(&self, overlapping: &[&Budget]) -> Option<Remedy> {
+    /// Takes the workload from under this budget, if `kept` covers as much of it.
+    fn leave_to(&self, kept: &Budget) -> Option<Remedy> {
+        if !self.own.are_all_selected_by(&kept.selector) {
+            return None;
+        }
         if self.is_own() && self.budget.manager.is_none() {
             return kubectl(self.pod, &["delete", &format!("pdb/{}", self.budget.name)]);
         }
+        // Others that are under both are held as it is.
+        self.exclude().filter(|_| self.others_lose_nothing() || self.others.are_all_selected_by(&kept.selector))
+    }
+
+    /// Whether they could go as well as now, once this workload's pods no longer count toward the budget.
+    fn others_lose_nothing(&self) -> bool {
         let others = self.others.attainable(&self.budget.selector);
-        let holds_them_too =
-            |other: &&Budget| other.uid != self.budget.uid && self.others.are_all_selected_by(&other.selector);
-        let are_held_anyway = self.budget.never_opens() || overlapping.iter().any(holds_them_too);
-        let is_harmless = others == 0 || are_held_anyway || self.budget.limit.spares_one_of(others);
-        self.exclude().filter(|_| is_harmless)
+        others == 0 || self.budget.never_opens() || self.budget.limit.spares_one_of(others)
     }
 
     /// It fails if the budget has changed, since it would undo another workload's fix that was printed beside it.
@@ -147,9 +162,7 @@ impl<'a> Case<'a> {
             {"op": "test", "path": "/metadata/generation", "value": self.budget.generation},
             {"op": "add", "path": "/spec/selector/matchExpressions", "value": expressions},
         ]);
-        let object = format!("pdb/{}", self.budget.name);
-        kubectl(self.pod, &["patch", &object, "--type", "json", "-p", &patch.to_string()])
-            .filter(|_| self.budget.manager.is_none())
+        json_patch(self.pod, &format!("pdb/{}", self.budget.name), patch).filter(|_| self.budget.manager.is_none())
     }
 
     fn narrowed(&self, by: Expression) -> Selector {
@@ -164,6 +177,10 @@ impl<'a> Case<'a> {
 /// Of the spec of an object in the pod's namespace.
 pub fn merge_patch(pod: &Pod, object: &str, spec: Value) -> Option<Remedy> {
     kubectl(pod, &["patch", object, "--type", "merge", "-p", &json!({"spec": spec}).to_string()])
+}
+
+fn json_patch(pod: &Pod, object: &str, patch: Value) -> Option<Remedy> {
+    kubectl(pod, &["patch", object, "--type", "json", "-p", &patch.to_string()])
 }
 
 pub fn kubectl(pod: &Pod, words: &[&str]) -> Option<Remedy> {

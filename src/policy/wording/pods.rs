@@ -24,8 +24,11 @@ pub fn finding_of_pod(pod: &Pod, cause: &PodCause, owner: Option<&str>) -> Findi
     };
     match cause {
         PodCause::DoNotDisrupt => {
-            let is_ignored = pod.protected_until(Reading::Karpenters).is_none();
-            let aside = if is_ignored { ", which nodeclaim-reaper honours and Karpenter does not" } else { "" };
+            let aside = match pod.protected_until(Reading::Karpenters) {
+                None => ", which nodeclaim-reaper honours and Karpenter does not",
+                Some(until) if until < Timestamp::MAX => ", which Karpenter honours from 1.12",
+                Some(_) => "",
+            };
             let remedy = kubectl(pod, &["annotate", &object, &format!("{DO_NOT_DISRUPT}-")]);
             of_pod(Reason::DoNotDisrupt, format!("{}{aside}", annotated(pod)), remedy)
         }
@@ -85,13 +88,18 @@ pub fn ignored_annotation(pod: &Pod) -> Option<String> {
     if value.eq_ignore_ascii_case("false") || pod.protected_until(Reading::Karpenters).is_some() {
         return None;
     }
-    let meant = match pod.protected_until(Reading::Lenient).map(|until| (until, until.after(pod.started).as_secs())) {
-        Some((until, _)) if until == Timestamp::MAX => "\"true\"".into(),
-        Some((_, seconds @ 1..)) if seconds % 3600 == 0 => format!("\"{}h\"", seconds / 3600),
-        Some((_, seconds @ 1..)) => format!("\"{seconds}s\""),
-        Some(_) | None => "\"true\", or a duration such as \"2h\"".into(),
+    let duration = match pod.protected_until(Reading::Lenient).map(|until| (until, until.after(pod.started).as_secs()))
+    {
+        Some((until, _)) if until == Timestamp::MAX => None,
+        Some((_, seconds @ 1..)) if seconds % 3600 == 0 => Some(format!("\"{}h\"", seconds / 3600)),
+        Some((_, seconds @ 1..)) => Some(format!("\"{seconds}s\"")),
+        Some(_) | None => Some("a duration such as \"2h\"".into()),
     };
-    Some(printable(&format!("{}, which protects nothing: Karpenter evicts the pod. Write {meant}", annotated(pod))))
+    let or = duration.map_or(String::new(), |duration| format!(" or, from Karpenter 1.12, {duration}"));
+    Some(printable(&format!(
+        "{}, which protects nothing: Karpenter evicts the pod. Write \"true\"{or}",
+        annotated(pod)
+    )))
 }
 
 fn allows_none(pod: &Pod, budget: &str) -> String {
