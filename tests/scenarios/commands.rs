@@ -63,8 +63,8 @@ async fn status_lists_terminations_tells_one_story_and_only_reads() {
         let phrases = [
             "Timeline:",
             "Deleted",
-            "kubectl -n default patch pdb/web",
-            "nodeclaim-reaper terminate held --cluster-name blue --deadline",
+            &format!("kubectl {} -n default patch pdb/web", world.aim()),
+            "nodeclaim-reaper terminate held --deadline 1m --cluster-name blue",
         ];
         assert!(phrases.iter().all(|phrase| story.contains(phrase)), "{story}");
     }

@@ -42,6 +42,7 @@ async fn leave(world: &World, seed: &Seed, subnet: Option<&str>) -> Left {
     let profile = seed
         .profile("blue_123470412785369140", "/karpenter/us-west-2/blue/uid/", "nodes", of_profile("blue", REGION))
         .await;
+    world.cluster.patch(&format!("{NODE_CLASSES}/default"), json!({"status": {"instanceProfile": profile}})).await;
     let instance = seed.instance(Launch { profile: Some(&profile), ..Launch::of("blue") }).await;
     world.cluster.create(CLAIMS, objects::claim("a", &instance)).await;
     let interface = seed.interface(subnet, of_cni(Some("blue"), &instance)).await;
