@@ -29,15 +29,16 @@ async fn both_releases_share_a_queue_without_a_dead_letter() {
     }
     let claims: Vec<_> = kept.iter().chain([&forced]).collect();
 
-    // So that posts go round the queue until the old replica has met one.
+    // So that posts go round the queue until each replica has met some.
     receiver.fail(Some(503));
-    let mut old = previous_release(&world, "--mode own").ready().await;
     let force = "--force-after 1s --warn-before 2s --force-grace 1s";
-    let new = world.run(&format!("--mode own --notify-after 0s {force} --webhook {}", receiver.url)).await;
+    let flags = format!("--mode own --notify-after 0s {force} --webhook {}", receiver.url);
+    let (mut old, new) = (previous_release(&world, &flags).ready().await, world.run(&flags).await);
     world.delete(&claims).await;
-    new.until_metric(r#"redeliveries_total reason="Finalizer""#, 2).await;
-    old.until_metric(r#"messages_total kind="newer" outcome="put_back""#, 4).await;
     for replica in [&old, &new] {
+        replica.until_metric(r#"redeliveries_total reason="Finalizer""#, 2).await;
+        replica.until_metric(r#"messages_total kind="post""#, 4).await;
+        assert_eq!(replica.metric(r#"messages_total kind="newer""#).await, 0.0);
         assert!(replica.metric(r#"messages_total kind="claim""#).await >= 3.0);
         assert_eq!(replica.metric(r#"messages_total outcome="dead_lettered""#).await, 0.0);
     }
