@@ -21,12 +21,10 @@ pub fn require_proofs(facts: &Facts, actions: &[Action]) -> Result<(), Need> {
                 if may_be_anothers(facts) {
                     all_claims()?;
                 }
-                // A claim's Node has been drained by now, and its instance would go even if the claim had changed.
-                // The danger is a Node that has only just registered.
-                if observed.claim.is_none() || observed.node.is_none() {
-                    read(observed.read_at.nodes.is_some(), Need::LiveNode)?;
-                    read(observed.claim.is_none() || observed.read_at.claim.is_some(), Need::LiveClaim)?;
-                }
+                // A claim's Node has been drained by now. The danger is one that has only just registered.
+                let has_both = observed.claim.is_some() && observed.node.is_some();
+                read(has_both || observed.read_at.nodes.is_some(), Need::LiveNode)?;
+                read(observed.claim.is_none() || observed.read_at.claim.is_some(), Need::LiveClaim)?;
             }
             Action::Cordon(..) | Action::DeleteNode(_) | Action::Evict(_) | Action::DeletePods(..)
                 if facts.is_live_and_claimless() =>
