@@ -4,7 +4,7 @@ use crate::{
     aws::Urgency,
     cluster::is_newer,
     fleet::Cluster,
-    model::{Budget, Claim, Fault, Hint, InstanceId, Node, Provider, Task, Uid},
+    model::{Budget, Claim, Fault, Hint, InstanceId, Node, Provider, Reason, Task, Uid},
     policy::{Facts, Heartbeat, Need},
 };
 use std::{
@@ -307,7 +307,10 @@ impl Cluster {
 fn can_wait(facts: &Facts) -> bool {
     let is_blocked_in_a_crowd =
         facts.observed.is_crowded && facts.claim().is_some_and(|claim| claim.conditions.block().is_some());
-    facts.task.repeat && !facts.task.hint.is_event() && (facts.was_in_trouble() || is_blocked_in_a_crowd)
+    // Nothing watches a tenant's block while its pass waits, so that pass must not.
+    let reason = facts.claim().and_then(|claim| claim.conditions.block_reason());
+    let is_held = matches!(reason, Some(Reason::PodDisruptionBudget | Reason::DoNotDisrupt));
+    facts.task.repeat && !facts.task.hint.is_event() && (facts.was_in_trouble() && !is_held || is_blocked_in_a_crowd)
 }
 
 fn instance_id(facts: &Facts) -> Result<InstanceId, Fault> {
