@@ -26,7 +26,7 @@ pub struct Lease {
     pub version: Option<String>,
     pub holder: Option<String>,
     pub renewal: Option<Renewal>,
-    /// From the holder, or the last one. `None` where that is a release that says nothing.
+    /// From the holder, or the last one.
     pub leader: Option<Leader>,
     pub zonal_shifts: ZonalShifts,
     /// The ids of the posts that leaders have made about orphans and takeovers that still last.
@@ -160,12 +160,12 @@ impl LeaseStore for KubeLease {
 
 impl Kube {
     /// In any namespace.
-    pub async fn leases_named(&self, name: &str) -> Result<Vec<Lease>, Fault> {
+    pub(super) async fn leases_named(&self, name: &str) -> Result<Vec<Lease>, Fault> {
         self.list(Call::LEASE, LEASES, Selection::Field("metadata.name", name)).await
     }
 
-    /// The Lease of every fleet in the cluster. One of an earlier release has no label, and is found only by `name`.
-    pub async fn fleet_leases(&self, name: &str) -> Result<Vec<Lease>, Fault> {
-        Ok([self.leases_named(name).await?, self.list(Call::LEASE, LEASES, Selection::Label(LABEL)).await?].concat())
+    /// The Lease of every fleet in the cluster.
+    pub async fn fleet_leases(&self) -> Result<Vec<Lease>, Fault> {
+        self.list(Call::LEASE, LEASES, Selection::Label(LABEL)).await
     }
 }

@@ -41,14 +41,13 @@ pub struct ObserverQueue {
 
 struct Looks {
     clusters: Reachable,
-    lease_name: String,
     ours: QueueNames,
     announced: AtomicBool,
 }
 
 impl ObserverQueue {
-    pub fn new(queue: Arc<dyn Queue>, clusters: Reachable, lease_name: String, ours: QueueNames) -> Self {
-        let looks = Looks { clusters, lease_name, ours, announced: false.into() };
+    pub fn new(queue: Arc<dyn Queue>, clusters: Reachable, ours: QueueNames) -> Self {
+        let looks = Looks { clusters, ours, announced: false.into() };
         Self { queue, is_shared: Batcher::new(looks, LOOK), reading: false.into() }
     }
 }
@@ -91,9 +90,9 @@ impl Call for Looks {
     async fn call(&self, _: Vec<()>, callers: Vec<Caller<bool>>) {
         let reads_ours = |lease: &Lease| {
             lease.renewal.is_some_and(|renewal| Clock::System.now().after(renewal.at) < RESTART)
-                && lease.leader.as_ref().is_none_or(|leader| leader.queues.overlap(&self.ours))
+                && lease.leader.as_ref().is_some_and(|leader| leader.queues.overlap(&self.ours))
         };
-        let look = async |kube: Arc<Kube>| Ok(kube.fleet_leases(&self.lease_name).await?.iter().any(reads_ours));
+        let look = async |kube: Arc<Kube>| Ok(kube.fleet_leases().await?.iter().any(reads_ours));
         let looks: Result<Vec<bool>, Fault> =
             join_all((self.clusters)().into_iter().map(look)).await.into_iter().collect();
         let is_shared = looks.map(|looks| looks.is_empty() || looks.contains(&true));

@@ -67,13 +67,12 @@ impl Queues {
 
     /// `observe` keeps its own messages in memory, and reads the other queues only while no acting fleet does.
     pub fn keep_off_shared(&mut self, connector: &Connector, clusters: Reachable) -> anyhow::Result<()> {
-        let (names, lease_name) = (connector.queue_names()?, &connector.settings.fleet.lease_name);
+        let names = connector.queue_names()?;
         let work_is_shared = connector.settings.queues.queue.is_some();
         for source in &mut self.sources {
             if work_is_shared || !Arc::ptr_eq(&source.queue, &self.work) {
                 let shared = source.queue.clone();
-                source.queue =
-                    Arc::new(ObserverQueue::new(shared, clusters.clone(), lease_name.clone(), names.clone()));
+                source.queue = Arc::new(ObserverQueue::new(shared, clusters.clone(), names.clone()));
             }
         }
         if work_is_shared {

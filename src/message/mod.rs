@@ -2,7 +2,7 @@
 
 mod aws;
 
-use crate::model::{ClusterName, Hint, Post, Reason, Task, TimeExt, listed, printable};
+use crate::model::{ClusterName, Hint, Post, Task, TimeExt, listed, printable};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 pub const MAX_BYTES: usize = 256 * 1024;
 const MAX_DEPTH: usize = 32;
 const SOURCE: &str = "nodeclaim-reaper";
-/// Format 2 is format 1 with further reasons, and posts.
+/// What we write. Format 2 is format 1 with further reasons, and posts.
 const NEWEST_FORMAT: u64 = 2;
 const LONGEST_NAME: usize = 253;
 
@@ -59,17 +59,12 @@ impl Body {
     }
 }
 
-/// A release that reads only format 1 would dead-letter a reason that it does not know, but puts a newer format back.
-fn format_of(task: &Task) -> u64 {
-    if task.reasons().any(|reason| matches!(reason, Reason::ZonalShift | Reason::Finalizer)) { 2 } else { 1 }
-}
-
 pub fn encode(task: &Task, cluster: &ClusterName) -> Vec<u8> {
-    envelope(task.since, json!({"formatVersion": format_of(task), "cluster": cluster, "task": task}))
+    envelope(task.since, json!({"formatVersion": NEWEST_FORMAT, "cluster": cluster, "task": task}))
 }
 
 pub fn encode_post(post: &Post, cluster: &ClusterName) -> Vec<u8> {
-    envelope(post.time, json!({"formatVersion": 2, "cluster": cluster, "post": post}))
+    envelope(post.time, json!({"formatVersion": NEWEST_FORMAT, "cluster": cluster, "post": post}))
 }
 
 fn envelope(time: Timestamp, detail: Value) -> Vec<u8> {

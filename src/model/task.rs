@@ -139,12 +139,6 @@ impl Task {
         }
         self.hint == other.hint && self.memory == other.memory && self.expires >= other.expires
     }
-
-    /// Every reason that its JSON holds.
-    pub fn reasons(&self) -> impl Iterator<Item = Reason> {
-        let recorded = if let Hint::Follow { record } = &self.hint { &record.blocked_by[..] } else { &[] };
-        recorded.iter().copied().chain(self.memory.blocked)
-    }
 }
 
 /// What became of a message. The names are also the values of a metric's label.

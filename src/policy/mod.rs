@@ -82,7 +82,7 @@ pub use pause::Wait;
 pub use phase::Step;
 pub use preview::{PodAtStake, Preview, preview};
 pub use refusal::{Refusal, answered};
-pub use retry::{Delay, Pace, RUNGS, outage_pause, redelivery, rung_above, whole_seconds};
+pub use retry::{Delay, Pace, RUNGS, doubling, jittered, redelivery, rung_above, whole_seconds};
 pub use status::{Status, left_by_finalizers, needs_a_person, status};
 pub use steps::inspect::stays_unseen;
 pub use survey::Survey;

@@ -1,17 +1,14 @@
 //! When things are tried again. `chance` is a random number from 0 to 1, which spreads retries out.
 //!
-//! Only this module uses `backoff`, and only for its sequence of intervals: its own jitter overshoots
-//! the maximum and cannot be seeded, and by default it gives up.
+//! `backoff` gives the intervals. The jitter is ours, because its own overshoots the maximum and cannot be seeded.
 
 use crate::model::secs;
-use backoff::{ExponentialBackoffBuilder, backoff::Backoff};
+use backoff::{ExponentialBackoff, ExponentialBackoffBuilder, backoff::Backoff};
 use std::time::Duration;
 
 /// The delays, in seconds, that every queue delivers exactly. RabbitMQ rounds others up to one of these.
 pub const RUNGS: [u64; 13] = [1, 2, 3, 5, 6, 10, 15, 20, 30, 45, 60, 300, 900];
 const JITTER: f64 = 0.1;
-/// Short, because a replica is of no use until it notices that an outage is over.
-const LONGEST_OUTAGE_PAUSE: Duration = secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Pace {
@@ -61,20 +58,29 @@ impl Delay {
     }
 }
 
-/// The interval that a chain retrying from the start of the step would have reached by now.
-fn interval(pace: Pace, lasted: Duration) -> Duration {
-    let (first, last) = pace.bounds();
-    let mut intervals = ExponentialBackoffBuilder::new()
+/// It never gives up.
+pub fn doubling(first: Duration, longest: Duration) -> ExponentialBackoff {
+    ExponentialBackoffBuilder::new()
         .with_initial_interval(first)
-        .with_max_interval(last)
+        .with_max_interval(longest)
         .with_multiplier(2.0)
         .with_randomization_factor(0.0)
         .with_max_elapsed_time(None)
-        .build();
+        .build()
+}
+
+pub fn jittered(interval: Duration, chance: f64) -> Duration {
+    interval.mul_f64(1.0 - JITTER * chance)
+}
+
+/// The interval that a chain retrying from the start of the step would have reached by now.
+fn interval(pace: Pace, lasted: Duration) -> Duration {
+    let (first, last) = pace.bounds();
+    let mut intervals = doubling(first, last);
     let mut spent = Duration::ZERO;
     while let Some(interval) = intervals.next_backoff().filter(|interval| *interval < last) {
         // Jitter has shortened the earlier waits, which must not hold the chain on one interval.
-        spent += interval.mul_f64(1.0 - JITTER);
+        spent += jittered(interval, 1.0);
         if spent > lasted {
             return interval;
         }
@@ -84,8 +90,7 @@ fn interval(pace: Pace, lasted: Duration) -> Duration {
 
 /// Whole seconds, as SQS counts them.
 pub fn redelivery(delay: Delay, chance: f64) -> Duration {
-    let jittered = interval(delay.pace, delay.lasted).as_secs_f64() * (1.0 - JITTER * chance);
-    let mut seconds = jittered.round() as u64;
+    let mut seconds = jittered(interval(delay.pace, delay.lasted), chance).as_secs_f64().round() as u64;
     if let Some(limit) = delay.at_most.map(whole_seconds).filter(|limit| *limit <= rung_above(seconds)) {
         // Early is harmless, since the next pass waits out the rest. Late would miss a deadline.
         seconds = RUNGS.into_iter().rfind(|rung| *rung <= limit).unwrap_or(1);
@@ -99,11 +104,6 @@ pub fn whole_seconds(delay: Duration) -> u64 {
 
 pub fn rung_above(seconds: u64) -> u64 {
     RUNGS.into_iter().find(|rung| *rung >= seconds).unwrap_or(RUNGS[RUNGS.len() - 1])
-}
-
-/// For a loop that has no message to redeliver, such as a watch or a receive.
-pub fn outage_pause(lasted: Duration, chance: f64) -> Duration {
-    interval(Pace::Quick, lasted).min(LONGEST_OUTAGE_PAUSE).mul_f64(1.0 - JITTER * chance)
 }
 
 #[cfg(test)]

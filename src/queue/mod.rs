@@ -20,7 +20,7 @@ use crate::{
     telemetry::Health,
 };
 use async_trait::async_trait;
-use std::time::Duration;
+use std::{sync::OnceLock, time::Duration};
 
 /// How long a received message stays hidden unless it is extended.
 pub const VISIBILITY: Duration = secs(30);
@@ -86,14 +86,13 @@ pub async fn send_patiently(
     delay: Duration,
     health: &Health,
 ) -> Result<(), Fault> {
-    let (mut outage, mut repeating) = (Outage::default(), None);
-    loop {
-        match queue.send(message.clone(), delay).await {
-            Err(fault) if fault.class != Class::Permanent || fault.code == Code::NotFound => {
-                repeating.get_or_insert_with(|| health.repeating_a_send(&fault));
-                outage.pause(&fault).await;
-            }
-            result => return result,
+    let repeating = OnceLock::new();
+    let may_pass = |fault: &Fault| {
+        let may_pass = fault.class != Class::Permanent || fault.code == Code::NotFound;
+        if may_pass {
+            repeating.get_or_init(|| health.repeating_a_send(fault));
         }
-    }
+        may_pass
+    };
+    Outage::default().wait_out(may_pass, || queue.send(message.clone(), delay)).await
 }

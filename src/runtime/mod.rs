@@ -10,7 +10,7 @@ mod slots;
 
 pub use bucket::Bucket;
 pub use clock::Clock;
-pub use outage::Outage;
+pub use outage::{BELIEVED_FOR, Outage, RECHECK};
 pub use recent::Recent;
 pub use shared_read::SharedRead;
 pub use slots::{SLOW_PASS, step_aside_when_slow};

@@ -5,13 +5,21 @@ mod body;
 pub use body::Gone;
 
 use crate::model::{ClusterName, Fault, Post, secs};
-use serde_json::Value;
-use std::{str::FromStr, time::Duration};
-use tokio::sync::Semaphore;
-use ureq::{
-    Agent,
-    tls::{RootCerts, TlsConfig},
+use aws_smithy_http_client::{
+    Connector,
+    proxy::ProxyConfig,
+    tls::{Provider, rustls_provider::CryptoMode},
 };
+use aws_smithy_runtime_api::client::{
+    http::HttpConnector,
+    orchestrator::{HttpRequest, HttpResponse},
+};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::header::{AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
+use percent_encoding::percent_decode_str;
+use serde_json::Value;
+use std::{error::Error, io, str::FromStr, time::Duration};
+use tokio::{sync::Semaphore, time::timeout};
 use url::Url;
 
 const TIMEOUT: Duration = secs(10);
@@ -31,19 +39,14 @@ impl FromStr for WebhookUrl {
 
 pub struct Webhook {
     url: WebhookUrl,
-    agent: Agent,
+    client: Connector,
     in_flight: Semaphore,
 }
 
 impl Webhook {
     pub fn new(url: WebhookUrl) -> Self {
-        let config = Agent::config_builder()
-            .timeout_global(Some(TIMEOUT))
-            .http_status_as_error(false)
-            .max_redirects(0)
-            .user_agent(concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION")))
-            .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build());
-        Self { url, agent: config.build().into(), in_flight: Semaphore::new(IN_FLIGHT) }
+        let client = Connector::builder().tls_provider(Provider::Rustls(CryptoMode::AwsLc));
+        Self { url, client: client.proxy_config(ProxyConfig::from_env()).build(), in_flight: Semaphore::new(IN_FLIGHT) }
     }
 
     /// `None` where too many are under way. Waiting for them would let a hanging endpoint fill the replica with posts.
@@ -58,37 +61,52 @@ impl Webhook {
 
     async fn try_send(&self, body: &Value) -> Option<Result<(), Fault>> {
         let _turn = self.in_flight.try_acquire().ok()?;
-        let request = self.agent.post(self.url.0.as_str()).content_type("application/json");
-        let body = body.to_string();
-        let sent = tokio::task::spawn_blocking(move || request.send(body)).await;
-        Some(match sent {
-            Ok(Ok(response)) => read_answer(&response),
-            Ok(Err(error)) => {
-                Err(Fault::unavailable(format!("the webhook cannot be reached: {}", without_url(&error))))
-            }
-            Err(_) => Err(Fault::unavailable("the call to the webhook was abandoned")),
-        })
+        Some(self.send(body).await)
+    }
+
+    async fn send(&self, body: &Value) -> Result<(), Fault> {
+        let request = self.request(body).ok_or(Fault::permanent("the webhook's URL cannot be requested"))?;
+        let why = match timeout(TIMEOUT, self.client.call(request)).await {
+            Ok(Ok(response)) => return read_answer(&response),
+            Ok(Err(error)) => without_url(&error),
+            Err(_) => "it did not answer in time".into(),
+        };
+        Err(Fault::unavailable(format!("the webhook cannot be reached: {why}")))
+    }
+
+    fn request(&self, body: &Value) -> Option<HttpRequest> {
+        let url = &self.url.0;
+        let mut request = http::Request::post(url.as_str())
+            .header(CONTENT_TYPE, "application/json")
+            .header(USER_AGENT, concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION")));
+        if !url.username().is_empty() {
+            let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+            let login: Vec<u8> = percent_decode_str(&login).collect();
+            request = request.header(AUTHORIZATION, format!("Basic {}", BASE64_STANDARD.encode(login)));
+        }
+        request.body(body.to_string().into()).ok()?.try_into().ok()
     }
 }
 
-fn read_answer<T>(response: &http::Response<T>) -> Result<(), Fault> {
+fn read_answer(response: &HttpResponse) -> Result<(), Fault> {
     let status = response.status().as_u16();
     let message = format!("the webhook answered HTTP {status}");
-    let retry_after = response.headers().get(http::header::RETRY_AFTER).and_then(|value| value.to_str().ok());
     match status {
         200..300 => Ok(()),
-        408 | 429 | 500.. => Err(Fault::unavailable(message).retrying_after(retry_after)),
+        408 | 429 | 500.. => {
+            Err(Fault::unavailable(message).retrying_after(response.headers().get(RETRY_AFTER.as_str())))
+        }
         _ => Err(Fault::permanent(message)),
     }
 }
 
-fn without_url(error: &ureq::Error) -> String {
-    match error {
-        // How a failed TLS handshake arrives.
-        ureq::Error::Io(error) if error.kind() == std::io::ErrorKind::InvalidData => "TLS failed".into(),
-        ureq::Error::Io(error) => error.kind().to_string(),
-        ureq::Error::Timeout(_) => "it did not answer in time".into(),
-        ureq::Error::HostNotFound => "its host was not found".into(),
-        _ => "the connection failed".into(),
+/// Only the kind of the error, since its text may hold the host.
+fn without_url(error: &(dyn Error + 'static)) -> String {
+    let mut causes = std::iter::successors(Some(error), |error| (*error).source());
+    match causes.find_map(|cause| cause.downcast_ref::<io::Error>()).map(io::Error::kind) {
+        // How a failed handshake arrives.
+        Some(io::ErrorKind::InvalidData | io::ErrorKind::Other) => "TLS failed".into(),
+        Some(kind) => kind.to_string(),
+        None => "the connection failed".into(),
     }
 }

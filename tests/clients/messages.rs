@@ -164,14 +164,10 @@ fn no_value_in_a_body_gives_a_large_or_endless_task() {
 }
 
 #[test]
-fn only_a_task_with_a_reason_that_format_1_lacks_goes_out_as_format_2() {
+fn a_task_goes_out_as_format_2_and_one_that_a_later_release_has_added_to_is_left_to_it() {
     let Body::Task(mut task) = read(&stored_tasks()[0]) else { panic!() };
-    task.memory.blocked = Some(Reason::Stalled);
-    assert_eq!(encoded(&task)["detail"]["formatVersion"], 1);
-    task.memory.blocked = Some(Reason::Finalizer);
     assert_eq!(encoded(&task)["detail"]["formatVersion"], 2);
     task.memory.blocked = Some(Reason::ZonalShift);
-    assert_eq!(encoded(&task)["detail"]["formatVersion"], 2);
     assert_eq!(read(&encoded(&task)), Body::Task(task.clone()));
     let later = merged(encoded(&task), &json!({"detail": {"task": {"memory": {"blocked": "NotYetInvented"}}}}));
     assert_eq!(read(&later), Body::Newer(2));
@@ -179,11 +175,11 @@ fn only_a_task_with_a_reason_that_format_1_lacks_goes_out_as_format_2() {
 
 /// These are in queues. Every later release must read them whole.
 #[test]
-fn format_version_1_is_read_and_written_unchanged() {
+fn format_version_1_is_read_whole() {
     let mut kinds = vec![];
     for original in stored_tasks() {
         let Body::Task(task) = read(&original) else { panic!("{original}") };
-        assert_eq!(encoded(&task)["detail"], original["detail"]);
+        assert_eq!(encoded(&task)["detail"], merged(original["detail"].clone(), &json!({"formatVersion": 2})));
         kinds.push(<&str>::from(&task.hint));
     }
     assert_eq!(kinds, <Hint as strum::VariantNames>::VARIANTS);

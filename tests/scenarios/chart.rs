@@ -212,7 +212,7 @@ async fn installed(world: &World, kinds: &str) -> Vec<Value> {
 }
 
 #[tokio::test]
-async fn a_release_of_the_first_chart_upgrades_and_keeps_its_objects_pods_and_settings() {
+async fn the_last_releases_chart_upgrades_and_keeps_its_objects_pods_and_settings() {
     let mut world = World::start().await;
     world.cluster.reusable = false;
     let values = "--set clusterName=blue,mode=own,queue=q,replicas=2,aws.roleArn=arn:aws:iam::1:role/a,\
@@ -228,7 +228,7 @@ async fn a_release_of_the_first_chart_upgrades_and_keeps_its_objects_pods_and_se
         };
         objects.iter_mut().map(essence).collect::<Vec<_>>()
     };
-    helm(&world, &format!("install ops tests/formats/chart-b41edde.tgz --create-namespace {values}")).await;
+    helm(&world, &format!("install ops tests/formats/chart-4d54f1d.tgz --create-namespace {values}")).await;
     let before = state().await;
     assert_eq!(before.len(), 4);
     for values in ["--reuse-values", values] {
