@@ -3,7 +3,10 @@
 use super::{Query, distinct, limited::Limited};
 use crate::{
     model::{Code, Description, Fault, InstanceId},
-    runtime::batch::{Call, Caller},
+    runtime::{
+        Bucket,
+        batch::{Call, Caller},
+    },
 };
 use async_trait::async_trait;
 use futures::future::join_all;
@@ -23,7 +26,8 @@ pub type Described = (Description, Instant);
 
 type Request = (InstanceId, Caller<Described>);
 
-pub struct Describes(pub Arc<Limited>);
+/// With a further limit, for those that can wait.
+pub struct Describes(pub Arc<Limited>, pub Option<Bucket>);
 
 #[async_trait]
 impl Call for Describes {
@@ -31,6 +35,9 @@ impl Call for Describes {
     type Reply = Described;
 
     async fn ready(&self) {
+        if let Some(further_limit) = &self.1 {
+            further_limit.take(|| None).await;
+        }
         self.0.buckets.reads.take().await;
     }
 

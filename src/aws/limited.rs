@@ -6,7 +6,8 @@ use super::{
     limiter::Limiter,
 };
 use crate::{
-    model::{Code, Fault, Instance, InstanceId, Protection, mins, secs},
+    model::{Code, Fault, Instance, InstanceId, Protection, secs},
+    runtime::BELIEVED_FOR,
     telemetry::{Dependency, Ec2Call, Telemetry},
 };
 use parking_lot::Mutex;
@@ -16,8 +17,6 @@ use tokio::time::Instant;
 const MAX_PAGES: usize = 1000;
 /// How long lookups by id stand in for a filter that has failed.
 const AVOID_FILTER_FOR: Duration = secs(10);
-/// Reading attributes is not allowed by default, and each denied call is a line in CloudTrail.
-const DENIAL_LASTS: Duration = mins(60);
 
 pub type Found = BTreeMap<InstanceId, Instance>;
 
@@ -113,7 +112,8 @@ impl Limited {
     }
 
     pub async fn has(&self, id: &InstanceId, protection: Protection) -> Result<bool, Fault> {
-        if let Some((denial, _)) = self.attributes_denied.lock().clone().filter(|(_, at)| at.elapsed() < DENIAL_LASTS) {
+        // Reading attributes is not allowed by default, and each denied call is a line in CloudTrail.
+        if let Some((denial, _)) = self.attributes_denied.lock().clone().filter(|(_, at)| at.elapsed() < BELIEVED_FOR) {
             return Err(denial);
         }
         self.buckets.reads.take_spare().await;

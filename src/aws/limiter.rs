@@ -11,7 +11,7 @@ use tokio::time::Instant;
 /// Calls bunch up on their way to EC2, so refilling exactly as fast as it does would be throttled.
 const MARGIN: f64 = 0.95;
 /// The part of a bucket that instances in trouble may use. The rest is there at once for the others.
-const SPARE: f64 = 0.85;
+const SPARE: f64 = 0.9;
 const FIRST_BRAKE: Duration = Duration::from_millis(500);
 const LONGEST_BRAKE: Duration = secs(20);
 

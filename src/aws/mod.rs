@@ -15,7 +15,6 @@ mod roles;
 mod sdk;
 mod suspects;
 mod terminate;
-mod wave;
 
 pub use account::Account;
 pub use eks::EksCluster;
@@ -28,13 +27,12 @@ pub use region::{Instances, Region};
 pub use roles::Roles;
 pub use sdk::{Sdk, caller, in_region, load_config};
 pub use terminate::{Guard, OsShutdown, Target};
-pub use wave::Departure;
 
 use crate::{
-    model::{Class, ClusterName, Description, Fault, Instance, InstanceId, InstanceState, Protection, mins, secs},
+    model::{Class, ClusterName, Description, Fault, Instance, InstanceId, InstanceState, Protection, mins},
     policy::Attempt,
     runtime::{
-        Recent,
+        Bucket, RECHECK, Recent,
         batch::{Batcher, Shape, waited_too_long},
     },
     telemetry::{Dependency, Health, Telemetry},
@@ -55,9 +53,10 @@ use tokio::{
 /// 200 is the most values that a filter takes. The tokens run out before the calls in flight do, even if each hangs.
 const DESCRIBE: Shape =
     Shape { size: 200, linger: Duration::from_millis(5), spacing: Duration::from_millis(120), in_flight: 64 };
-const DESCRIBE_TROUBLED: Shape = Shape { spacing: secs(2), ..DESCRIBE };
-const PROBE_EVERY: Duration = secs(5);
-const LONGEST_TOKEN_WAIT: Duration = mins(2);
+/// How many describes those that can wait get at once, and how many a second after that.
+const TROUBLED_CALLS: (f64, f64) = (4.0, 0.5);
+/// For tokens and for a call. Telling 200 denied ids apart takes a call each, which is four minutes at the default share.
+const LONGEST_WAIT: Duration = mins(5);
 
 /// None of these is ever empty, which EC2 would read as every instance.
 #[derive(Clone, Copy)]
@@ -109,8 +108,11 @@ impl Ec2 {
     pub fn new(api: Arc<dyn Ec2Api>, buckets: Arc<Buckets>, os_shutdown: OsShutdown, telemetry: Telemetry) -> Self {
         let limited = Arc::new(Limited::new(api, buckets, telemetry));
         let batches = Batches {
-            prompt: Batcher::new(Describes(limited.clone()), DESCRIBE),
-            troubled: Batcher::new(Describes(limited.clone()), DESCRIBE_TROUBLED),
+            prompt: Batcher::new(Describes(limited.clone(), None), DESCRIBE),
+            troubled: Batcher::new(
+                Describes(limited.clone(), Some(Bucket::new(TROUBLED_CALLS.0, TROUBLED_CALLS.1))),
+                DESCRIBE,
+            ),
             plain: Terminator::new(limited.clone(), OsShutdown::Graceful),
             skipping: (os_shutdown == OsShutdown::Skipped).then(|| Terminator::new(limited.clone(), os_shutdown)),
             terminated: Mutex::default(),
@@ -195,13 +197,13 @@ impl Ec2 {
                 self.limited.buckets.reads.take().await;
                 let _ = self.limited.filter(Query::Filter(&[nobody])).await;
             }
-            sleep(PROBE_EVERY).await;
+            sleep(RECHECK).await;
         }
     }
 }
 
 async fn in_time<T>(wait: impl Future<Output = T>) -> Result<T, Fault> {
-    timeout(LONGEST_TOKEN_WAIT, wait).await.map_err(|_| waited_too_long())
+    timeout(LONGEST_WAIT, wait).await.map_err(|_| waited_too_long())
 }
 
 fn distinct<'a>(ids: impl Iterator<Item = &'a InstanceId>) -> Vec<InstanceId> {

@@ -1,14 +1,13 @@
 //! Batches TerminateInstances. An id goes into a call only while its caller waits and its evidence is fresh.
 
 use super::{
-    distinct,
+    LONGEST_WAIT, distinct,
     elastic::Line,
     limited::Limited,
-    suspects::Suspects,
-    wave::{Departure, InWave},
+    suspects::{Suspect, Suspects},
 };
 use crate::{
-    model::{Class, Fault, InstanceId, Protection, mins, secs},
+    model::{Class, Fault, InstanceId, Protection, secs},
     policy::{Allowance, Attempt},
     runtime::batch::{Batcher, Call, Caller, Shape, waited_too_long},
 };
@@ -23,8 +22,6 @@ use tokio_util::task::AbortOnDropHandle;
 
 const BATCH: Shape =
     Shape { size: 1000, linger: Duration::from_millis(20), spacing: Duration::from_millis(250), in_flight: 4 };
-/// Telling 200 denied ids apart takes a call each, which is four minutes at the default share.
-const LONGEST_WAIT: Duration = mins(5);
 /// Evidence with less time left than this is read again before it joins a batch, or along with the rest of one.
 const NEARLY_STALE: Duration = Duration::from_millis(1500);
 /// How long those that are ready wait for those that are still being checked.
@@ -53,22 +50,23 @@ pub struct Target {
     pub id: InstanceId,
     pub attempt: Attempt,
     pub allowance: Allowance,
-    pub departure: Departure,
+    /// With its cluster, since a call may carry those of several.
+    pub nodepool: String,
 }
 
 /// What the caller and the call that carries its id share.
 struct Request {
     id: InstanceId,
-    departure: Departure,
+    nodepool: String,
     send_by: Mutex<Instant>,
     recheck: Notify,
 }
 
 type Waiting = (Arc<Request>, Caller<()>);
 
-impl InWave for Waiting {
-    fn departure(&self) -> &Departure {
-        &self.0.departure
+impl Suspect for Waiting {
+    fn nodepool(&self) -> &str {
+        &self.0.nodepool
     }
 }
 
@@ -114,7 +112,7 @@ impl Terminator {
         *self.sender.allowance.lock() = target.allowance;
         let request = Arc::new(Request {
             id: id.clone(),
-            departure: target.departure.clone(),
+            nodepool: target.nodepool.clone(),
             send_by: guard.send_by().into(),
             recheck: Notify::new(),
         });
@@ -142,8 +140,8 @@ impl Terminator {
         let waiting = (request, caller);
         if attempt == Attempt::AfterRefusal {
             self.sender.suspects.lock().add_repeat(waiting);
-        } else if self.sender.suspects.lock().suspects_wave_of(&waiting) {
-            self.sender.suspects.lock().add_latecomer(waiting);
+        } else if self.sender.suspects.lock().has_any_of(waiting.nodepool()) {
+            self.sender.suspects.lock().add_untried(waiting);
         } else {
             return self.batches.submit_unhurried(waiting.0).await;
         }
@@ -187,8 +185,9 @@ impl Sender {
                 suspects.retain(waits);
                 suspects.take_next(BATCH.size)
             };
+            let nodepool = group.first().map(|first| first.nodepool().to_owned()).unwrap_or_default();
             if self.send(group).await {
-                self.suspects.lock().accepted();
+                self.suspects.lock().accepted(&nodepool);
                 *self.protection.lock() = None;
             }
         }
@@ -201,7 +200,7 @@ impl Sender {
             reply(stragglers, &Err(Fault::stale()));
             return false;
         };
-        self.suspects.lock().add_group(stragglers);
+        stragglers.into_iter().for_each(|straggler| self.suspects.lock().add_untried(straggler));
         let ids = distinct(group.iter().map(|(request, _)| &request.id));
         let result = self.limited.terminate(&ids, self.os_shutdown, send_by).await;
         match &result {
@@ -220,8 +219,8 @@ impl Sender {
         let mut suspects = self.suspects.lock();
         let mut bad = suspects.refused(group, |(request, _)| fault.about.contains(&request.id));
         // A plain call follows this refusal, and that is quicker than finding each type that cannot skip.
-        if self.os_shutdown == OsShutdown::Skipped && protection.is_some() && suspects.is_outbreak() {
-            bad.extend(suspects.take_all());
+        if self.os_shutdown == OsShutdown::Skipped && protection.is_some() {
+            bad.extend(suspects.take_outbreaks());
         }
         bad
     }

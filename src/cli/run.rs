@@ -17,5 +17,5 @@ pub async fn run(Clusters { connector, entries }: Clusters) -> anyhow::Result<()
     let interrupted = interruption()?;
     let health = connector.telemetry.health.clone();
     std::panic::set_hook(Box::new(move |panic| health.task_died(panic.to_string())));
-    fleet::run(&connector, entries, interrupted).await
+    fleet::run(connector, entries, interrupted).await
 }

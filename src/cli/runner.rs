@@ -5,10 +5,9 @@ use super::{
     signals::interruption,
 };
 use crate::{
-    fleet::Cluster,
+    fleet::{Cluster, Scheduler},
     model::{Block, Claim, Finding, Hint, InstanceId, Remedy, Task, parse_duration, secs},
     policy::{Facts, Need, Order, Outcome, Step, left_by_finalizers, needs_a_person, stays_unseen},
-    runtime::{SLOW_PASS, step_aside_when_slow},
 };
 use anyhow::bail;
 use futures::future::join_all;
@@ -16,14 +15,8 @@ use indicatif::ProgressBar;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
-use tokio::{
-    sync::Semaphore,
-    time::{Instant, sleep, sleep_until, timeout},
-};
+use tokio::time::{Instant, sleep, sleep_until};
 
-const CONCURRENCY: usize = 128;
-/// Someone is watching, and no event from EC2 will end a wait.
-const LONGEST_WAIT: Duration = secs(3);
 const FINALIZERS_WITHIN: Duration = secs(30);
 
 // The flags of every command that ends things. A doc comment here would become each command's help.
@@ -78,10 +71,8 @@ impl Job {
 
 pub struct Runner<'a> {
     cluster: &'a Cluster,
-    order: Order,
+    scheduler: Scheduler,
     end: Instant,
-    slots: Semaphore,
-    aside: Semaphore,
     bar: ProgressBar,
     /// What is unfinished, and where it stands.
     open: Mutex<BTreeMap<String, String>>,
@@ -98,13 +89,11 @@ pub enum CutShort {
 }
 
 impl<'a> Runner<'a> {
-    pub fn new(cluster: &'a Cluster, order: Order, within: Duration) -> Self {
+    pub fn new(cluster: &'a Arc<Cluster>, order: Order, within: Duration) -> Self {
         Self {
             cluster,
-            order,
+            scheduler: Scheduler::of_command(cluster.clone(), order),
             end: Instant::now() + within,
-            slots: Semaphore::new(CONCURRENCY),
-            aside: Semaphore::new(2 * CONCURRENCY),
             bar: progress_bar(),
             open: Mutex::default(),
             cut_short: None,
@@ -163,37 +152,34 @@ impl<'a> Runner<'a> {
     async fn chain(&self, name: &str, hint: Hint, vanished: Option<&Claim>) -> Option<Ending> {
         let mut task = Task::until(hint, self.cluster.clock.now(), Timestamp::MAX);
         loop {
-            let slot = self.slots.acquire().await;
-            let pass = self.cluster.pass(Facts { order: Some(self.order.clone()), ..self.cluster.locate(task) });
-            let pass = step_aside_when_slow(slot, SLOW_PASS, &self.aside, Box::pin(pass)).await;
+            let pass = self.scheduler.run_now(task).await?;
             let left = pass.facts.pods_left();
             if !left.is_empty() {
                 self.tell(name, &format!("terminated with pods that admission would not delete: {}", left.join(", ")));
             }
-            let (progress, delay) = match &pass.outcome {
+            let pause = match &pass.outcome {
                 Outcome::Done if pass.step == Step::Release => return self.await_nodes(name, pass.facts).await,
                 Outcome::Done | Outcome::Ignored(_) => return Some(Ending::Elsewhere),
-                Outcome::Blocked { .. } if vanished.is_some_and(|claim| stays_unseen(claim, &pass.facts)) => {
+                Outcome::Paused(pause) => pause,
+            };
+            let progress = match &pause.block {
+                Some(_) if vanished.is_some_and(|claim| stays_unseen(claim, &pass.facts)) => {
                     return Some(Ending::Elsewhere);
                 }
-                Outcome::Blocked { block, remedy, delay } => (self.in_words(block, remedy.as_ref()), delay),
-                Outcome::Retry { detail, delay, .. } => (format!("{}: {detail}", pass.step), delay),
+                Some(block) => self.in_words(block, pause.findings.first().and_then(|first| first.remedy.as_ref())),
+                None => format!("{}: {}", pass.step, pause.detail),
             };
             if self.open.lock().insert(name.into(), progress.clone()).as_ref() != Some(&progress) {
                 self.bar.set_message(format!("{name}: {}", progress.lines().next().unwrap_or_default()));
-                if self.bar.is_hidden() || matches!(pass.outcome, Outcome::Blocked { .. }) {
+                if self.bar.is_hidden() || pause.block.is_some() {
                     self.tell(name, &progress);
                 }
             }
-            if let Outcome::Blocked { block, .. } = &pass.outcome
-                && needs_a_person(block.reason, &pass.facts)
-            {
+            if pause.block.as_ref().is_some_and(|block| needs_a_person(block.reason, &pass.facts)) {
                 return None;
             }
-            let wake_up = pass.wake_up(self.cluster.clock.now())?;
-            let (by_the_clock, longest) = (wake_up.task.clone(), LONGEST_WAIT.max(delay.at_least.unwrap_or_default()));
-            drop(pass);
-            task = timeout(longest, self.cluster.until_woken(wake_up)).await.unwrap_or(by_the_clock);
+            let next = { pass }.next?;
+            task = self.scheduler.until_due(next).await;
         }
     }
 

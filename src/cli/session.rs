@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     aws,
-    cluster::{Api, Cache, Kube, NoCluster},
+    cluster::{Api, Cache, Kube, NoCluster, watch},
     fleet::{Cluster, Connector, Witness},
     model::{Claim, Fault, InstanceId, Node},
     policy::{Mode, Policy, answered},
@@ -31,7 +31,7 @@ pub enum Purpose {
 }
 
 pub struct Session {
-    pub cluster: Cluster,
+    pub cluster: Arc<Cluster>,
     pub kube: Option<Arc<Kube>>,
     aws: SdkConfig,
 }
@@ -84,7 +84,7 @@ impl Session {
         if purpose != Purpose::Read {
             cluster.outcomes = connector.outcomes_queue().await?.map(|opened| opened.queue);
         }
-        Ok(Self { cluster, kube, aws: connector.aws.clone() })
+        Ok(Self { cluster: Arc::new(cluster), kube, aws: connector.aws.clone() })
     }
 
     pub fn kube(&self) -> anyhow::Result<&Kube> {
@@ -137,7 +137,8 @@ async fn fill(cache: &Arc<Cache>, connector: &Connector, purpose: Purpose) -> an
     let kube = Arc::new(kube);
     if purpose != Purpose::Read {
         let (kube, cache) = (kube.clone(), cache.clone());
-        tokio::spawn(async move { kube.watch(&cache).await });
+        let health = connector.telemetry.health.clone();
+        tokio::spawn(async move { watch(&*kube, &cache, &health).await });
     }
     Ok(kube)
 }

@@ -3,6 +3,7 @@
 use super::{
     Api, Changes, PodList, Write, Written,
     errors::{Asked, classify, classify_answer, is_not_served, no_answer},
+    stream::Detail,
     wire::{BudgetObject, Labelled, ShiftEvent, VolumeClaim},
 };
 use crate::{
@@ -40,8 +41,8 @@ const PAGE_SIZE: u32 = 250;
 const TIMEOUT: Duration = secs(10);
 /// The API server waits for webhooks, and gives up on a write after 34 s.
 const WRITE_TIMEOUT: Duration = secs(40);
-/// Longer than the wait for a resync, by default.
-const POD_WATCH: Duration = secs(330);
+/// Longer than the wait for the next message.
+const POD_WATCH: Duration = secs(70);
 /// Each call in flight takes a connection. Reads and writes have this many each.
 const IN_FLIGHT: usize = 32;
 /// A write that takes longer may be waiting for a webhook. 200 of those then hold up the others for about 2 s.
@@ -277,7 +278,7 @@ impl Api for Kube {
     }
 
     async fn watch_pods(&self, node: &str, version: &str) -> Result<Changes<Pod>, Fault> {
-        self.open_counted_watch(PODS, on_node(node), version, POD_WATCH).await
+        self.open_watch(PODS, on_node(node), version, POD_WATCH, Detail::Whole).await
     }
 
     async fn budgets(&self, namespace: &str) -> Result<Vec<Budget>, Fault> {
@@ -323,6 +324,11 @@ impl Api for Kube {
     async fn zonal_shifts(&self) -> Result<Vec<(String, Shift)>, Fault> {
         let events = self.list(Call::LIST, EVENTS, Selection::Field("involvedObject.kind", "NodePool")).await?;
         Ok(events.into_iter().filter_map(ShiftEvent::shift).collect())
+    }
+
+    async fn event_messages(&self, reason: &str) -> Result<Vec<String>, Fault> {
+        let events: Vec<Value> = self.list(Call::LIST, EVENTS, Selection::Field("reason", reason)).await?;
+        Ok(events.iter().filter_map(|event| event["message"].as_str().map(Into::into)).collect())
     }
 
     async fn write(&self, write: Write<'_>, body: Value, send_by: Option<Instant>) -> Result<Written, Fault> {

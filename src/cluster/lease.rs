@@ -29,7 +29,7 @@ pub struct Lease {
     /// From the holder, or the last one.
     pub leader: Option<Leader>,
     pub zonal_shifts: ZonalShifts,
-    /// The ids of the posts that leaders have made about orphans and takeovers that still last.
+    /// The ids of posts about orphans and takeovers, where an earlier release has left them. A write removes them.
     pub posted: BTreeSet<String>,
     /// All of it as it was read, since an update replaces the whole object.
     pub object: Value,
@@ -41,7 +41,7 @@ pub struct Leader {
     #[serde(flatten)]
     pub queues: QueueNames,
     pub trouble: Option<Trouble>,
-    /// How many it holds, where it serves many clusters.
+    /// How many it holds, over all of its clusters.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub leases: Option<usize>,
 }
@@ -141,7 +141,7 @@ impl LeaseStore for KubeLease {
         metadata["labels"][LABEL] = json!("true");
         metadata["annotations"][LEADER] = json!(lease.leader).to_string().into();
         metadata["annotations"][ZONAL_SHIFTS] = json!(lease.zonal_shifts).to_string().into();
-        metadata["annotations"][POSTED] = json!(lease.posted).to_string().into();
+        metadata["annotations"].as_object_mut().map(|annotations| annotations.remove(POSTED));
         let spec = &mut object["spec"];
         if lease.holder.is_some() && spec["holderIdentity"] != json!(lease.holder) {
             let transitions = spec["leaseTransitions"].as_i64().map_or(0, |count| (count + 1).min(i32::MAX.into()));

@@ -1,15 +1,18 @@
 //! The Kubernetes side: reads, caches, Leases and the writer.
 
-mod budgets;
 mod cache;
+mod changed_pods;
 mod client;
+mod collections;
 mod connect;
 mod demand;
 pub mod errors;
-mod freshness;
+mod feed;
 pub mod kubeconfig;
 pub mod lease;
 pub mod login;
+mod no_cluster;
+mod store;
 mod stream;
 mod survey;
 mod watch;
@@ -17,23 +20,42 @@ mod wire;
 mod workloads;
 mod writer;
 
-pub use budgets::ASK_AGAIN_AFTER;
-pub use cache::{Cache, Change, is_newer};
+pub use cache::{Cache, Change};
+pub use changed_pods::PodChange;
 pub use client::{Call, Kube, Selection, decode};
 pub use kubeconfig::NoKubeconfig;
+pub use no_cluster::NoCluster;
+pub use store::is_newer;
 pub use survey::PastEvent;
+pub use watch::watch;
 pub use workloads::Workloads;
 pub use writer::{Changed, Writer};
 
-use crate::model::{Autoscaler, Budget, Claim, Coverage, Fault, Node, Pod, Renewal, Shift, Workload, WorkloadSpec};
+use crate::model::{
+    Attachment, Autoscaler, Budget, Claim, Coverage, Fault, Node, Pod, Renewal, Shift, Workload, WorkloadSpec,
+};
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use serde_json::Value;
+use std::time::Duration;
 use tokio::time::Instant;
 
-/// What a pass asks of the API server. Every read is live.
+/// All objects of one kind, for the watches that fill the cache.
 #[async_trait]
-pub trait Api: Send + Sync {
+pub trait Collection<T>: Send + Sync {
+    /// A consistent list. Returns the version to watch from.
+    async fn list_all(&self, take: &mut (dyn FnMut(T) + Send)) -> Result<String, Fault>;
+    /// The version of a consistent read.
+    async fn latest_version(&self) -> Result<String, Fault>;
+    /// All that has changed since `version`. The server ends the watch after `lasts`.
+    async fn watch_from(&self, version: &str, lasts: Duration) -> Result<Changes<T>, Fault>;
+}
+
+/// What we ask of the API server. Every read is live.
+#[async_trait]
+pub trait Api:
+    Collection<Claim> + Collection<Node> + Collection<Attachment> + Collection<Budget> + Collection<PodChange>
+{
     async fn claim(&self, name: &str) -> Result<Option<Claim>, Fault>;
     /// A consistent list.
     async fn claims(&self) -> Result<Vec<Claim>, Fault>;
@@ -54,6 +76,8 @@ pub trait Api: Send + Sync {
     async fn freshest_lease(&self, name: &str) -> Result<Option<Renewal>, Fault>;
     /// What Karpenter's Events say of zonal shifts, by zone.
     async fn zonal_shifts(&self) -> Result<Vec<(String, Shift)>, Fault>;
+    /// Of the Events with that reason in the default namespace.
+    async fn event_messages(&self, reason: &str) -> Result<Vec<String>, Fault>;
     /// Only the writer calls this. It answers `Fault::stale` in place of sending the request after `send_by`.
     async fn write(&self, write: Write<'_>, body: Value, send_by: Option<Instant>) -> Result<Written, Fault>;
 }
@@ -97,66 +121,4 @@ pub enum Written {
     Claim(Claim),
     Node(Node),
     Nothing,
-}
-
-/// Stands for a cluster whose API server the operator has declared gone.
-pub struct NoCluster;
-
-#[async_trait]
-impl Api for NoCluster {
-    async fn claim(&self, _: &str) -> Result<Option<Claim>, Fault> {
-        Ok(None)
-    }
-
-    async fn claims(&self) -> Result<Vec<Claim>, Fault> {
-        Ok(vec![])
-    }
-
-    async fn node(&self, _: &str) -> Result<Option<Node>, Fault> {
-        Ok(None)
-    }
-
-    async fn pods(&self, _: &str) -> Result<PodList, Fault> {
-        Ok(PodList::default())
-    }
-
-    async fn watch_pods(&self, _: &str, _: &str) -> Result<Changes<Pod>, Fault> {
-        Err(Fault::permanent("there is no cluster to watch"))
-    }
-
-    async fn budgets(&self, _: &str) -> Result<Vec<Budget>, Fault> {
-        Ok(vec![])
-    }
-
-    async fn covered_by(&self, _: &Budget) -> Result<Coverage, Fault> {
-        Ok(Coverage::default())
-    }
-
-    async fn workload(&self, _: &str, _: &Workload) -> Result<Option<WorkloadSpec>, Fault> {
-        Ok(None)
-    }
-
-    async fn autoscalers(&self, _: &str) -> Result<Vec<Autoscaler>, Fault> {
-        Ok(vec![])
-    }
-
-    async fn namespace_label(&self, _: &str, _: &str) -> Result<Option<String>, Fault> {
-        Ok(None)
-    }
-
-    async fn volume(&self, _: &str, _: &str) -> Result<Option<String>, Fault> {
-        Ok(None)
-    }
-
-    async fn freshest_lease(&self, _: &str) -> Result<Option<Renewal>, Fault> {
-        Ok(None)
-    }
-
-    async fn zonal_shifts(&self) -> Result<Vec<(String, Shift)>, Fault> {
-        Ok(vec![])
-    }
-
-    async fn write(&self, _: Write<'_>, _: Value, _: Option<Instant>) -> Result<Written, Fault> {
-        Err(Fault::permanent("there is no cluster to write to"))
-    }
 }

@@ -36,6 +36,22 @@ enum Kind {
     Error,
 }
 
+/// How much of each object the API server sends.
+#[derive(Clone, Copy)]
+pub enum Detail {
+    Whole,
+    Metadata,
+}
+
+impl Detail {
+    fn media_type(self) -> &'static str {
+        match self {
+            Self::Whole => "application/json",
+            Self::Metadata => "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1, application/json",
+        }
+    }
+}
+
 impl Kube {
     /// All that has changed since `version`. The server ends it after `lasts`.
     pub(super) async fn open_watch<T: DeserializeOwned + Send + 'static>(
@@ -44,6 +60,7 @@ impl Kube {
         selection: Selection<'_>,
         version: &str,
         lasts: Duration,
+        detail: Detail,
     ) -> Result<Changes<T>, Fault> {
         let url = format!(
             "{path}?watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={}{}",
@@ -51,10 +68,13 @@ impl Kube {
             escaped(version),
             selection.query().map_or(String::new(), |query| format!("&{query}"))
         );
-        let request = self.request(http::Method::GET, &url).await?.body(vec![]);
+        let request =
+            self.request(http::Method::GET, &url).await?.header(http::header::ACCEPT, detail.media_type()).body(vec![]);
         let request = request.map_err(|error| Fault::permanent(error_chain(&error)))?;
-        let body = timeout(OPEN_TIMEOUT, self.client.request_stream(request)).await.map_err(|_| no_answer())?;
-        let lines = Box::pin(body.map_err(|error| classify(&error))?.lines());
+        let body = timeout(OPEN_TIMEOUT, self.client.request_stream(request)).await;
+        let body = body.map_or_else(|_| Err(no_answer()), |body| body.map_err(|error| classify(&error)));
+        self.telemetry.metrics.count_api_call(ApiCall::Watch, &body);
+        let lines = Box::pin(body?.lines());
         let next = move |mut lines: std::pin::Pin<Box<futures::io::Lines<_>>>| async move {
             let Some(line) = timeout(lasts + OVERDUE, lines.next()).await.map_err(|_| no_answer())? else {
                 return Ok(None);
@@ -64,19 +84,6 @@ impl Kube {
             Ok(Some((read(&line)?, lines)))
         };
         Ok(stream::try_unfold(lines, next).boxed())
-    }
-
-    /// For a watch that is dropped before its end.
-    pub(super) async fn open_counted_watch<T: DeserializeOwned + Send + 'static>(
-        &self,
-        path: &str,
-        selection: Selection<'_>,
-        version: &str,
-        lasts: Duration,
-    ) -> Result<Changes<T>, Fault> {
-        let changes = self.open_watch(path, selection, version, lasts).await;
-        self.telemetry.metrics.count_api_call(ApiCall::Watch, &changes);
-        changes
     }
 }
 

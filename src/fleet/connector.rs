@@ -1,6 +1,6 @@
 //! Opens the clients and the queues that the settings name, with their defaults.
 
-use super::Witness;
+use super::cluster::Witness;
 use crate::{
     aws::{self, Account, Buckets, Ec2, EksCluster, EksTokens, Roles, Sdk},
     cluster::{

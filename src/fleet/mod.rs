@@ -1,31 +1,29 @@
-//! What a replica is made of. The commands run the same passes, with no queue or leader around them.
+//! What a replica is made of. The commands use the same scheduler, with no queue or leader around it.
+//!
+//! Each module uses only those in the groups above its own.
 
 mod cluster;
-mod connector;
-mod crowd;
-mod http;
-mod hub;
-mod identity;
-mod karpenter;
-mod leader;
-mod observer_queue;
-mod owners;
-mod pass;
-mod queues;
-mod replica;
-mod single;
 mod stop;
-mod tasks;
-mod wake_up;
-mod worker;
-mod zonal_shifts;
 
-pub use cluster::Cluster;
+mod connector;
+mod outbox;
+mod pass;
+
+mod leader;
+mod scheduler;
+
+mod worker;
+
+mod serve;
+
+mod replica;
+
+pub use cluster::{Cluster, Witness};
 pub use connector::{Connector, Opened};
-pub use identity::Witness;
-pub use leader::{Election, Leader, Publisher, Spread};
+pub use outbox::Outbox;
 pub use pass::Pass;
 pub use replica::run;
+pub use scheduler::Scheduler;
+pub use serve::{Shared, serve};
 pub use stop::Stop;
-pub use wake_up::WakeUp;
-pub use worker::{Consumer, Lanes, Member, Outbox, Source, Worker};
+pub use worker::{Member, Source};

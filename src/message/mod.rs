@@ -26,8 +26,6 @@ pub enum Body {
     /// Well-formed, and of a kind that we do not act on.
     Other,
     Newer(u64),
-    /// A task of the named cluster's fleet.
-    Foreign(String),
     Malformed(String),
 }
 
@@ -53,7 +51,6 @@ impl Body {
             Self::Lifecycle => "lifecycle",
             Self::Other => "other",
             Self::Newer(_) => "newer",
-            Self::Foreign(_) => "foreign",
             Self::Malformed(_) => "malformed",
         }
     }
@@ -78,14 +75,6 @@ fn envelope(time: Timestamp, detail: Value) -> Vec<u8> {
         "detail": detail,
     });
     envelope.to_string().into_bytes()
-}
-
-/// For a fleet that serves one cluster.
-pub fn parse(body: &[u8], cluster: &ClusterName) -> Body {
-    match open(body) {
-        (Recipient::Cluster(other), _) if other != cluster.as_str() => Body::Foreign(other),
-        (_, body) => body,
-    }
 }
 
 pub fn open(body: &[u8]) -> (Recipient, Body) {

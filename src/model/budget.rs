@@ -102,11 +102,17 @@ impl Budget {
         self.coverage.as_ref().map_or(self.status.expected, |coverage| coverage.attainable(&self.selector))
     }
 
-    /// `None` where it would let the pod go now.
-    pub fn refuses(&self, pod: &Pod) -> Option<Closed> {
+    /// Whether it would let a pod that it covers go now.
+    pub fn lets_go(&self, is_ready: bool) -> bool {
         let BudgetStatus { is_current, allowed, healthy, desired, .. } = self.status;
         let lets_unready_go = self.always_allows_unready || (desired > 0 && healthy >= desired);
-        if (!pod.ready && lets_unready_go) || (is_current && allowed > 0) {
+        (!is_ready && lets_unready_go) || (is_current && allowed > 0)
+    }
+
+    /// `None` where it would let the pod go now.
+    pub fn refuses(&self, pod: &Pod) -> Option<Closed> {
+        let BudgetStatus { is_current, desired, .. } = self.status;
+        if self.lets_go(pod.ready) {
             return None;
         }
         Some(if self.is_uncountable() {

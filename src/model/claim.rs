@@ -24,6 +24,11 @@ pub struct Claim {
 }
 
 impl Claim {
+    /// Whether it shows that a budget or `do-not-disrupt` blocks its termination.
+    pub fn is_held(&self) -> bool {
+        self.conditions.block_reason().is_some_and(super::Reason::is_tenants_choice)
+    }
+
     pub fn instance(&self) -> Option<&InstanceId> {
         self.provider.instance()
     }

@@ -17,6 +17,12 @@ pub struct HeldPod {
     /// `None` once it is being deleted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub grace_seconds: Option<u64>,
+    /// Those of its namespace that refuse it, by name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub budgets: Vec<String>,
+    /// Budgets have other rules for such a pod. Noted only where one refuses it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unready: bool,
     /// What admission answered, which only whoever asks can learn.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub eviction_refused: Option<String>,

@@ -8,12 +8,11 @@ use super::{
     explain::{ABANDONED_AFTER, Explanation, explain, holds_any_driver},
     head_start::{HEAD_START, defer_to_karpenter, give_release_grace},
     healthy::{self, STANDS_STILL},
+    pace::Pace,
     pause::{PATIENCE, Pause},
     phase::Step,
     plan::{Plan, Planned},
-    posts, release,
-    retry::Pace,
-    standstill,
+    posts, release, standstill,
     steps::{
         inspect::{Inspection, inspect},
         pods,
@@ -42,7 +41,7 @@ pub fn plan(cx: Context, claim: &Claim) -> Planned {
         }
     }
     if let Some(pause) = healthy::under_way(cx, claim)? {
-        return Ok(Plan::pause(pause.paced(Pace::Slow)));
+        return Ok(Plan::pause(pause.paced(Pace::SLOW)));
     }
     let (pause, takeover) = match explain(cx, claim, PATIENCE)? {
         Explanation::Gone(ending) => {
@@ -98,7 +97,7 @@ fn report(cx: Context, claim: &Claim, pause: Pause) -> Plan {
         let is_held = new.is_some_and(|block| holds_any_driver(block.reason));
         if was_held && !is_held { vec![Annotation::UnblockedAt.at(cx.now)] } else { vec![] }
     };
-    let shown = block_change::show(cx, claim, pause.paced(Pace::Slow), claim.conditions.clone(), note_if_freed);
+    let shown = block_change::show(cx, claim, pause.paced(Pace::SLOW), claim.conditions.clone(), note_if_freed);
     Plan::pause_after(shown.actions, shown.pause)
 }
 

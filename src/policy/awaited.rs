@@ -1,10 +1,7 @@
 //! What a pause is waiting for, exactly enough that a watch can tell when another pass is worth its calls.
 
-use super::{
-    facts::Facts,
-    phase::{Blocker, PodCause},
-};
-use crate::model::{Attachment, Budget, Pod, Uid};
+use super::facts::Facts;
+use crate::model::{Attachment, Pod, Uid};
 use jiff::Timestamp;
 use std::collections::BTreeSet;
 
@@ -24,68 +21,28 @@ pub struct PodWait {
     listed: BTreeSet<Uid>,
     /// The pods of the lowest tier, which must all go before anything else happens.
     tier: BTreeSet<Uid>,
-    held: Vec<Pod>,
-    /// Each budget that holds a pod, with that pod.
-    budgets: Vec<(Budget, Pod)>,
 }
 
-impl PodWait {
-    /// `to_leave` is in the order of the tiers. `None` where the pods are not one Node's.
-    pub(super) fn new(facts: &Facts, to_leave: &[&Pod], blockers: &[Blocker]) -> Option<Self> {
+impl Awaited {
+    /// `to_leave` is in the order of the tiers. `None` where there are none, or where they are not one Node's.
+    pub(super) fn pods(facts: &Facts, to_leave: &[&Pod]) -> Option<Self> {
         let first = to_leave.first()?;
-        let mut wait = Self {
+        Some(Self::Pods(Box::new(PodWait {
             node: first.node.clone(),
             version: facts.observed.pods_version.clone()?,
             listed: facts.observed.pods.iter().flatten().map(|pod| pod.uid.clone()).collect(),
             tier: to_leave.iter().filter(|pod| pod.tier() == first.tier()).map(|pod| pod.uid.clone()).collect(),
-            held: vec![],
-            budgets: vec![],
-        };
-        for blocker in blockers {
-            let Blocker::Pod(pod, cause) = blocker else { continue };
-            wait.held.push((*pod).clone());
-            let budgets = match cause {
-                PodCause::Budget { budget, .. } => &[*budget][..],
-                PodCause::SeveralBudgets(budgets) => budgets,
-                PodCause::DoNotDisrupt
-                | PodCause::UnlistedBudget(_)
-                | PodCause::EvictionRefused(_)
-                | PodCause::DeletionRefused(_)
-                | PodCause::Finalizer(_) => &[],
-            };
-            if wait.tier.contains(&pod.uid) {
-                wait.budgets.extend(budgets.iter().map(|budget| ((*budget).clone(), (*pod).clone())));
-            }
-        }
-        Some(wait)
+        })))
     }
+}
 
-    pub fn is_held(&self) -> bool {
-        !self.held.is_empty()
-    }
-
-    pub fn has_budgets(&self) -> bool {
-        !self.budgets.is_empty()
-    }
-
+impl PodWait {
     /// Takes in a change to one of the Node's pods, and says whether that ends the wait.
     pub fn is_ended_by(&mut self, pod: &Pod, still_exists: bool, now: Timestamp) -> bool {
-        let has_left = !still_exists || pod.is_finished() || pod.stays(now);
-        if let Some(held) = self.held.iter().find(|held| held.uid == pod.uid) {
-            return has_left || pod != held;
-        }
-        if has_left {
+        if !still_exists || pod.is_finished() || pod.stays(now) {
             return self.tier.remove(&pod.uid) && self.tier.is_empty();
         }
         !self.listed.contains(&pod.uid)
-    }
-
-    /// Whether one has changed so that it would let its pod go. `current` gives a budget as it is now.
-    pub fn a_budget_has_opened(&self, current: impl Fn(&Budget) -> Option<Budget>) -> bool {
-        let has_changed = |seen: &Budget, now: &Budget| (&seen.version, seen.status) != (&now.version, now.status);
-        self.budgets.iter().any(|(seen, pod)| {
-            current(seen).is_none_or(|now| has_changed(seen, &now) && (!now.covers(pod) || now.refuses(pod).is_none()))
-        })
     }
 }
 

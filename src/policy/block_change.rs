@@ -1,6 +1,6 @@
 //! Keeps a claim's `TerminationBlocked` condition in step with its pause, writing only what is news.
 
-use super::{action::Action, context::Context, pause::Pause, retry::Pace, trace};
+use super::{action::Action, context::Context, pause::Pause, trace};
 use crate::model::{Annotation, Annotations, Block, Claim, Conditions, Reason};
 
 struct BlockChange {
@@ -23,10 +23,7 @@ pub fn show(
     conditions: Conditions,
     if_changed: impl FnOnce(Option<&Block>) -> Annotations,
 ) -> Shown {
-    let (mut pause, change) = compare(cx, claim, pause);
-    if cx.facts.may_join_a_crowd(cx.policy) && pause.is_held_by_tenants() && !cx.facts.has_unanswered_eviction() {
-        pause.pace = Pace::Parked;
-    }
+    let (pause, change) = compare(cx, claim, pause);
     let mut annotations = trace::held_pods(cx, claim, &pause);
     let actions = match &change {
         Some(change) => {

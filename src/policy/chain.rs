@@ -3,7 +3,12 @@
 //! A chain that a resync or a sweep starts ends at the next one, which replaces it. So an object has one chain
 //! however long it is blocked, and has one again soon after every message is lost.
 
-use super::{config::Policy, facts::Facts, outcome::Outcome, pause::Wait, phase::Step};
+use super::{
+    config::Policy,
+    facts::Facts,
+    pause::{Pause, Wait},
+    phase::Step,
+};
 use crate::model::{Claim, Hint, InstanceState, PodCount, Post, Record, Task, TimeExt, listed, mins, secs};
 use jiff::Timestamp;
 use std::time::Duration;
@@ -49,7 +54,7 @@ impl Task {
     }
 
     /// With no time beyond what a fleet could have written, so that every chain ends.
-    pub fn capped(mut self, now: Timestamp, longest_chain: Duration) -> Self {
+    pub fn capped(mut self, now: Timestamp, policy: &Policy) -> Self {
         self.since = self.since.min(now);
         let not_ahead = |time: Timestamp| time.min(now);
         self.memory.gone_since = self.memory.gone_since.map(not_ahead);
@@ -57,7 +62,7 @@ impl Task {
         self.memory.tainted_at = self.memory.tainted_at.map(not_ahead);
         self.memory.failing_since = self.memory.failing_since.map(not_ahead);
         self.memory.pods = self.memory.pods.map(|seen| PodCount { since: not_ahead(seen.since), ..seen });
-        self.expires = self.expires.min(self.since.plus(shelf_life(&self.hint)).plus(longest_chain));
+        self.expires = self.expires.min(self.since.plus(shelf_life(&self.hint)).plus(longest_chain(policy)));
         self
     }
 }
@@ -68,8 +73,8 @@ pub fn is_worth_posting(post: &Post, now: Timestamp) -> bool {
 }
 
 /// The most that the settings add to a chain's life.
-pub fn longest_chain(policy: &Policy, resync_interval: Duration, sweep_interval: Duration) -> Duration {
-    resync_interval.max(sweep_interval).max(policy.orphan_min_age)
+fn longest_chain(policy: &Policy) -> Duration {
+    policy.resync_interval.max(policy.sweep_interval).max(policy.orphan_min_age)
 }
 
 /// Whether a resync has already started another chain for the same object.
@@ -89,11 +94,11 @@ pub fn is_irreplaceable(hint: &Hint) -> bool {
     }
 }
 
-/// The next message of the chain, to be delivered after `delay`, unless the chain ends before then.
-pub fn successor(facts: &Facts, step: Step, outcome: &Outcome, delay: Duration, now: Timestamp) -> Option<Task> {
+/// The next task of the chain, with what this pass has learned.
+pub fn successor(facts: &Facts, pause: &Pause, now: Timestamp) -> Task {
     let mut task = Task { repeat: true, ..facts.task.clone() };
     let memory = &mut task.memory;
-    if let Outcome::Blocked { block, .. } = outcome {
+    if let Some(block) = &pause.block {
         memory.blocked = Some(block.reason);
     }
     memory.terminated_at = facts.terminated_at();
@@ -109,17 +114,17 @@ pub fn successor(facts: &Facts, step: Step, outcome: &Outcome, delay: Duration, 
         memory.node = facts.observed.node.as_ref().map(|node| node.meta.name.clone()).or(memory.node.take());
         memory.forced_pods = listed(memory.forced_pods.iter().chain(&facts.answers.forced_pods).cloned());
     }
-    if step == Step::Release || facts.is_terminated() {
+    if pause.step == Step::Release || facts.is_terminated() {
         memory.gone_since = Some(memory.gone_since.map_or(now, |since| since.min(now)));
     }
-
-    // The chain that replaced this one would start Karpenter's time to release over.
-    let is_release_grace = step == Step::Release && matches!(outcome, Outcome::Retry { wait: Wait::Karpenter, .. });
-    (is_release_grace || now.plus(delay) < end_of(&task)).then_some(task)
+    task
 }
 
-fn end_of(task: &Task) -> Timestamp {
+/// No message of the chain is due after this.
+pub fn end_of(task: &Task, pause: &Pause) -> Timestamp {
     match task.hint {
+        // The chain that replaced this one would start Karpenter's time to release over.
+        _ if pause.step == Step::Release && pause.wait == Wait::Karpenter && pause.block.is_none() => Timestamp::MAX,
         // Its plan ends it, with a record.
         Hint::Follow { .. } => Timestamp::MAX,
         // No sweep lists an instance that is shutting down, and its record is still owed.

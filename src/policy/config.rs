@@ -1,4 +1,4 @@
-//! The settings that decisions depend on.
+//! The settings of one cluster.
 
 use crate::model::{Aim, Claim, ClusterName, Remedy, mins, parse_duration};
 use serde::{Deserialize, Deserializer, de::Error};
@@ -27,6 +27,13 @@ pub struct Policy {
     pub mode: Mode,
     /// Whether a `terminated` event can be expected to end the wait for shutdown.
     pub event_source: bool,
+    pub resync_interval: Duration,
+    pub sweep_interval: Duration,
+    /// How many passes a replica runs at once.
+    pub concurrency: usize,
+    /// The name of Karpenter's Lease, and how long it is expired before `assist` takes over.
+    pub karpenter_lease: String,
+    pub takeover_after: Duration,
     pub orphan_min_age: Duration,
     pub terminate_orphans: bool,
     pub max_orphans: Option<usize>,

@@ -1,7 +1,7 @@
 //! The facts, the settings and the time, which every decision is given.
 
 use super::{
-    config::Policy,
+    config::{ForceAfter, Policy},
     facts::{Facts, Need},
     identity::Identity,
 };
@@ -40,7 +40,7 @@ impl<'a> Context<'a> {
     }
 
     pub fn budgets(self) -> Result<&'a [Budget], Need> {
-        let need = if self.is_one_of_a_crowd() { Need::WatchedBudgets } else { Need::Budgets };
+        let need = if self.goes_by_watched_budgets() { Need::WatchedBudgets } else { Need::Budgets };
         self.facts.observed.budgets.as_deref().ok_or(need)
     }
 
@@ -62,8 +62,10 @@ impl<'a> Context<'a> {
         self.facts.task.memory.pods.filter(|seen| Some(seen.count) == count).map_or(self.now, |seen| seen.since)
     }
 
-    pub fn is_one_of_a_crowd(self) -> bool {
-        self.facts.is_one_of_a_crowd(self.policy)
+    /// A claim may be held for weeks, so another look at it costs one call. A force or a command needs live answers.
+    pub fn goes_by_watched_budgets(self) -> bool {
+        let is_only_held = |claim: &Claim| claim.is_held() && self.policy.force.rule(claim).after == ForceAfter::Off;
+        self.facts.order.is_none() && self.facts.claim().is_some_and(is_only_held)
     }
 
     pub fn identity(self) -> Result<&'a Identity, Need> {

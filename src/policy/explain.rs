@@ -67,7 +67,7 @@ fn explain_phase<'a>(
                 Some(_) => conditions.pending(Drained).or(conditions.reached(Drained)).unwrap_or(cx.now),
                 None => claim.moved().whole(),
             };
-            Pause::draining(cx, &drain, blockers, began)
+            Pause::draining(cx, &drain, blockers, began)?
         }
         Phase::Detach(attachment) => {
             // Before 1.6, Karpenter writes neither condition.
@@ -76,7 +76,7 @@ fn explain_phase<'a>(
                 .or(conditions.blocked_since(Reason::VolumeAttachment).map(|shown| shown.minus(patience)))
                 .or(attachment.meta.deleted)
                 .unwrap_or(cx.pods_unchanged_since());
-            Pause::detaching(cx, attachment, blockers, began, patience)
+            Pause::detaching(cx, attachment, blockers, began, patience)?
         }
         Phase::Terminate(instance) => awaiting_terminate(cx, claim, instance, blockers, patience)?,
     };

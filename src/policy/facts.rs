@@ -1,13 +1,9 @@
 //! Everything that a decision may rest on.
 
-use super::{
-    config::{ForceAfter, Policy},
-    identity::Identity,
-    karpenter::Karpenter,
-};
+use super::{identity::Identity, karpenter::Karpenter};
 use crate::model::{
     Annotations, Attachment, Budget, Cause, Claim, ClusterName, Description, Eviction, Fault, Instance, InstanceId,
-    Node, Pod, Protection, Provider, Reason, Record, Task, Uid, ZonalShifts,
+    Node, Pod, Protection, Provider, Record, Task, Uid, ZonalShifts,
 };
 use jiff::Timestamp;
 use std::{collections::BTreeMap, sync::Arc};
@@ -51,8 +47,8 @@ pub struct Observed {
     /// Further Nodes with the same provider id. They are drained and released along with `node`.
     pub duplicate_nodes: Vec<Arc<Node>>,
     pub attachments: Vec<Arc<Attachment>>,
-    /// So many claims are held by tenants that looking at each by the clock would load the API server.
-    pub is_crowded: bool,
+    /// How many of the cluster's claims are held. The more there are, the less often each is looked at.
+    pub held_claims: usize,
 
     // `None` until a `Need` asks for it.
     /// With the time at which we asked, since the answer is no newer than that.
@@ -157,18 +153,6 @@ pub enum Need {
 }
 
 impl Facts {
-    /// Whether the claim is one of very many that tenants hold, which are then looked at seldom and cheaply.
-    pub fn is_one_of_a_crowd(&self, policy: &Policy) -> bool {
-        let reason = self.claim().and_then(|claim| claim.conditions.block_reason());
-        self.may_join_a_crowd(policy) && reason.is_some_and(Reason::is_tenants_choice)
-    }
-
-    /// A force needs live answers and prompt turns, so a claim that may be forced never does.
-    pub fn may_join_a_crowd(&self, policy: &Policy) -> bool {
-        let is_never_forced = |claim| policy.force.rule(claim).after == ForceAfter::Off;
-        self.observed.is_crowded && self.order.is_none() && self.claim().is_some_and(is_never_forced)
-    }
-
     pub fn new(task: Task, karpenter: Karpenter) -> Self {
         Self { task, order: None, observed: Observed { karpenter, ..Observed::default() }, answers: Answers::default() }
     }

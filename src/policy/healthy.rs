@@ -66,8 +66,8 @@ fn draining(cx: Context, claim: &Claim) -> Result<Option<Pause>, Need> {
     }
     let pods = pods::to_leave(cx)?;
     if !pods.is_empty() && pods::next_tier(cx, &pods).is_empty() {
-        return Ok(Some(pause));
+        return pause.awaiting_pods(cx).map(Some);
     }
     let until = cx.pods_unchanged_since().plus(STANDS_STILL);
-    Ok((cx.now < until).then(|| pause.waking_by(until)))
+    (cx.now < until).then(|| pause.waking_by(until).awaiting_pods(cx)).transpose()
 }

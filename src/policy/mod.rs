@@ -24,8 +24,9 @@ mod action;
 mod awaited;
 mod evidence;
 mod guard;
+mod holds;
+mod pace;
 mod phase;
-mod retry;
 mod wording;
 
 // Where a termination stands, whoever drives it.
@@ -61,6 +62,7 @@ mod status;
 // The way in, and the way out.
 mod chain;
 mod decide;
+mod next;
 mod outcome;
 
 #[cfg(test)]
@@ -68,21 +70,24 @@ mod tests;
 
 pub use action::{Action, Allowance, Attempt, KubeEvent};
 pub use awaited::{AttachmentWait, Awaited, PodWait};
-pub use chain::{is_irreplaceable, is_replaced, is_worth_posting, longest_chain, successor};
+pub use chain::{is_irreplaceable, is_replaced, is_worth_posting};
 pub use config::{Force, ForceAfter, ForceOverride, ForceRule, Interruptions, Mode, Policy, Rules};
+pub use context::Context;
 pub use decide::decide;
 pub use facts::{Answers, Facts, Heartbeat, Need, Observed, Order, ReadAt};
 pub use forecast::{Bound, Forecast, Prediction, Specs, Verdict};
 pub use gone::{InEks, Reached, sign_of_departure};
+pub use holds::{Holds, POD_CHANGES_KEPT, Sight};
 pub use identity::{EksDoubt, Identity, Mismatch, Sample};
 pub use interruptions::maintenance_due;
 pub use karpenter::{Karpenter, LeaseWatch};
+pub use next::{Next, round_of_held};
 pub use outcome::{Decision, Outcome};
-pub use pause::Wait;
+pub use pace::{Pace, RUNGS, jittered, rung_above, whole_seconds};
+pub use pause::{Pause, Wait};
 pub use phase::Step;
 pub use preview::{PodAtStake, Preview, preview};
 pub use refusal::{Refusal, answered};
-pub use retry::{Delay, Pace, RUNGS, doubling, jittered, redelivery, rung_above, whole_seconds};
 pub use status::{Status, left_by_finalizers, needs_a_person, status};
 pub use steps::inspect::stays_unseen;
 pub use survey::Survey;

@@ -9,11 +9,11 @@ use super::{
     facts::Need,
     head_start::{give_head_start, give_release_grace},
     karpenter::Karpenter,
+    pace::Pace,
     pause::{PATIENCE, Pause, Wait},
     phase::{Blocker, Phase, Step},
     plan::{Plan, Planned, Then},
     release,
-    retry::Pace,
     steps::{
         cordon,
         inspect::{Inspection, inspect},
@@ -95,7 +95,7 @@ fn reason_to_spare(cx: Context, instance: &Instance, if_alive: IfAlive) -> Resul
             cx.policy.key()
         );
         let since = cx.facts.observed.node.as_ref().and_then(|node| node.meta.deleted).unwrap_or(task.since);
-        return Ok(Some(report(cx, Pause::new(Step::Inspect, Wait::Shutdown, since, detail).paced(Pace::Slow))));
+        return Ok(Some(report(cx, Pause::new(Step::Inspect, Wait::Shutdown, since, detail).paced(Pace::SLOW))));
     }
     // Describe may still show what Karpenter has just terminated.
     if let Some(head_start) = give_head_start(cx) {
@@ -131,9 +131,9 @@ fn drive<'a>(cx: Context<'a>, assessment: Assessment<'a>) -> Planned {
             Pause::shutting_down(cx, &instance.id, cx.facts.terminated_at().unwrap_or(cx.facts.task.since))
         }
         Phase::Evict(removals) => return if_unclaimed(cx, Plan::act(Step::Drain, removals.actions(cx)?)),
-        Phase::Drain(drain) => Pause::draining(cx, &drain, blockers, cx.cordoned_at()),
+        Phase::Drain(drain) => Pause::draining(cx, &drain, blockers, cx.cordoned_at())?,
         Phase::LatePods { until } => Pause::late_pods(until),
-        Phase::Detach(attachment) => Pause::detaching(cx, attachment, blockers, cx.cordoned_at(), PATIENCE),
+        Phase::Detach(attachment) => Pause::detaching(cx, attachment, blockers, cx.cordoned_at(), PATIENCE)?,
         Phase::Hold { until } => Pause::holding(until),
         Phase::Terminate(instance) => return terminate(cx, instance),
     };

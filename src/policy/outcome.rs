@@ -2,40 +2,38 @@
 
 use super::{
     action::Action,
-    awaited::Awaited,
     facts::Facts,
+    pace::Pace,
     pause::{Pause, Wait},
     phase::Step,
     plan::{Plan, Then},
-    retry::{Delay, Pace},
 };
-use crate::model::{Block, Fault, Hint, InstanceState, Remedy, TimeExt, secs};
+use crate::model::{Fault, Hint, InstanceState, TimeExt, secs};
 use jiff::Timestamp;
 use std::time::Duration;
 
 /// Describe may lag an event. This allows three quick retries.
 const DESCRIBE_LAG: Duration = secs(6);
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub enum Outcome {
     Done,
     Ignored(&'static str),
-    Retry { wait: Wait, detail: String, delay: Delay },
-    Blocked { block: Block, remedy: Option<Remedy>, delay: Delay },
+    /// With a block or without. Another pass follows.
+    Paused(Box<Pause>),
 }
 
 impl Outcome {
     /// For a pass that could not even say on the claim that it failed.
-    pub fn failed(fault: &Fault) -> Self {
-        let delay = Delay { at_least: fault.retry_after, ..Delay::paced(Pace::Poll, Duration::ZERO) };
-        Self::Retry { wait: Wait::Error, detail: fault.message.clone(), delay }
+    pub fn failed(step: Step, fault: &Fault, now: Timestamp) -> Self {
+        let pause = Pause::new(step, Wait::Error, now, &fault.message).paced(Pace::POLL);
+        Self::Paused(Box::new(Pause { retry_after: fault.retry_after, ..pause }))
     }
 
-    /// `None` where no pass is to follow.
-    pub fn delay(&self) -> Option<Delay> {
+    pub fn pause(&self) -> Option<&Pause> {
         match self {
             Self::Done | Self::Ignored(_) => None,
-            Self::Retry { delay, .. } | Self::Blocked { delay, .. } => Some(*delay),
+            Self::Paused(pause) => Some(pause),
         }
     }
 }
@@ -56,60 +54,41 @@ impl Decision {
         &self.plan.actions
     }
 
-    /// What would end the pause, where that is known, and the time by which it ends anyway.
-    pub fn awaited(&self) -> Option<(Awaited, Option<Timestamp>)> {
-        let Then::Pause(pause) = &self.plan.then else { return None };
-        Some((pause.awaited.clone()?, pause.wake.filter(|wake| *wake > self.made_at)))
-    }
-
     /// Asked after the actions, with the fault that stopped them, if one did. `None` means: decide again.
     pub fn outcome(&self, facts: &Facts, stopped_by: Option<&Fault>) -> Option<Outcome> {
-        let retry_after = stopped_by.and_then(|fault| fault.retry_after);
-        let age = self.made_at.after(facts.task.since);
+        let (step, now, retry_after) = (self.plan.step, self.made_at, stopped_by.and_then(|fault| fault.retry_after));
+        let is_young = now.after(facts.task.since) < DESCRIBE_LAG;
         let is_state_change = matches!(facts.task.hint, Hint::StateChange { .. });
-        let soon = |at_least| Delay { at_least, ..Delay::paced(Pace::Quick, age) };
+        let soon = |wait, detail: &str, retry_after| {
+            Outcome::Paused(Box::new(Pause { retry_after, ..Pause::new(step, wait, facts.task.since, detail) }))
+        };
 
         if matches!(self.plan.then, Then::Ignore(_) | Then::Pause(_))
-            && self.plan.step != Step::Release
-            && age < DESCRIBE_LAG
+            && step != Step::Release
+            && is_young
             && let Some(state) = state_not_shown_yet(facts)
         {
-            let detail = format!("EC2 does not show {state} yet");
-            return Some(Outcome::Retry { wait: Wait::DescribeLag, detail, delay: soon(retry_after) });
+            return Some(soon(Wait::DescribeLag, &format!("EC2 does not show {state} yet"), retry_after));
         }
-        let unless_stopped = |outcome| stopped_by.map_or(outcome, Outcome::failed);
+        let unless_stopped = |outcome| stopped_by.map_or(outcome, |fault| Outcome::failed(step, fault, now));
         Some(match &self.plan.then {
-            Then::Continue => Outcome::failed(stopped_by?),
+            Then::Continue => Outcome::failed(step, stopped_by?, now),
             Then::Done => unless_stopped(Outcome::Done),
             Then::Ignore(why) => unless_stopped(Outcome::Ignored(why)),
-            Then::Pause(pause) if is_state_change && age < DESCRIBE_LAG && pause.is_passing_error() => {
-                let delay = soon(pause.retry_after.max(retry_after));
-                Outcome::Retry { wait: Wait::Error, detail: pause.detail.clone(), delay }
+            Then::Pause(pause) if is_state_change && is_young && pause.is_passing_error() => {
+                soon(Wait::Error, &pause.detail, pause.retry_after.max(retry_after))
             }
             Then::Pause(pause) if is_state_change && is_left_to_another_chain(facts, pause) => {
                 unless_stopped(Outcome::Done)
             }
-            Then::Pause(pause) => match &pause.block {
-                Some(block) => {
-                    let remedy = pause.findings.first().and_then(|finding| finding.remedy.clone());
-                    Outcome::Blocked { block: block.clone(), remedy, delay: self.delay(pause, None) }
-                }
-                None => {
-                    let delay = self.delay(pause, retry_after);
-                    Outcome::Retry { wait: pause.wait, detail: pause.detail.clone(), delay }
-                }
-            },
+            Then::Pause(pause) => Outcome::Paused(Box::new(Pause {
+                wake: pause.wake.filter(|wake| *wake > now),
+                // A write that failed must be repeated, whatever else happens.
+                awaited: pause.awaited.clone().filter(|_| stopped_by.is_none()),
+                retry_after: pause.retry_after.max(retry_after),
+                ..pause.clone()
+            })),
         })
-    }
-
-    fn delay(&self, pause: &Pause, retry_after: Option<Duration>) -> Delay {
-        let now = self.made_at;
-        Delay {
-            pace: pause.pace,
-            lasted: now.after(pause.since),
-            at_most: pause.wake.filter(|wake| *wake > now).map(|wake| wake.after(now)),
-            at_least: pause.retry_after.max(retry_after),
-        }
     }
 }
 

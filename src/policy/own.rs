@@ -3,26 +3,25 @@
 use super::{
     action::{Action, Allowance, Attempt},
     assess::{Assessment, assess},
-    awaited::{AttachmentWait, Awaited, PodWait},
     block_change::{self, Shown},
     config::Mode,
     context::Context,
     dead_volumes,
     facts::Need,
     karpenter::Karpenter,
+    pace::Pace,
     pause::{PATIENCE, Pause},
     phase::{Blocker, Phase, Step},
     plan::{Plan, Planned, Then},
     release,
-    retry::Pace,
-    steps::{can_run_pods, cordon, detach, drain::late_pods_until, pods, terminate},
+    steps::{can_run_pods, cordon, detach, terminate},
     trace,
     wording::about_instance,
 };
 use crate::model::{
     Annotation, Claim, ConditionStatus,
     ConditionType::{Drained, InstanceTerminating, VolumesDetached},
-    Conditions, Eviction, Instance, Pod, Reason, TimeExt, secs,
+    Conditions, Instance, Reason, TimeExt, secs,
 };
 use jiff::Timestamp;
 use std::time::Duration;
@@ -81,19 +80,17 @@ fn drive<'a>(cx: Context<'a>, claim: &Claim, assessment: Assessment<'a>) -> Plan
         Phase::Drain(drain) => {
             conditions.advance(Drained, ConditionStatus::Unknown, "Draining", now);
             let began = conditions.pending(Drained).or(conditions.reached(Drained)).unwrap_or(now);
-            let pause = Pause::draining(cx, &drain, blockers, began);
-            await_pods(cx, pause, blockers)?
+            Pause::draining(cx, &drain, blockers, began)?
         }
         Phase::LatePods { until } => {
             conditions.advance(Drained, ConditionStatus::Unknown, "Draining", now);
-            Pause::late_pods(until).awaiting(Awaited::Time)
+            Pause::late_pods(until)
         }
         Phase::Detach(attachment) => {
             conditions.reach(Drained, now);
             conditions.advance(VolumesDetached, ConditionStatus::Unknown, "AwaitingVolumeDetachment", now);
             let began = conditions.get(VolumesDetached).map_or(now, |condition| condition.since);
-            let awaited = Awaited::Attachments(AttachmentWait::until_gone(&detach::still_attached(cx)?));
-            Pause::detaching(cx, attachment, blockers, began, PATIENCE).awaiting(awaited)
+            Pause::detaching(cx, attachment, blockers, began, PATIENCE)?
         }
         Phase::Hold { until } => {
             mark_emptied(cx, &mut conditions)?;
@@ -129,23 +126,6 @@ fn cordon(cx: Context, instance: &Instance) -> Planned {
         actions.push(Action::progress("Cordoned", format!("Cordoned Node {}", node.meta.name)));
     }
     Ok(Plan::act(Step::Cordon, actions))
-}
-
-/// Adds to a drain's pause what would end it.
-fn await_pods(cx: Context, pause: Pause, blockers: &[Blocker]) -> Result<Pause, Need> {
-    if cx.facts.has_unanswered_eviction() {
-        return Ok(pause);
-    }
-    let pods = pods::to_leave(cx)?;
-    let is_leaving = |pod: &&Pod| pod.deleted.is_some() || cx.facts.eviction(pod) == Some(&Eviction::Accepted);
-    // Their going would change nothing before then, so most drains need no watch.
-    if let Some(until) = late_pods_until(cx).filter(|_| blockers.is_empty() && pods.iter().all(is_leaving)) {
-        return Ok(pause.waking_by(until).awaiting(Awaited::Time));
-    }
-    Ok(match PodWait::new(cx.facts, &pods, blockers) {
-        Some(wait) => pause.awaiting(Awaited::Pods(Box::new(wait))),
-        None => pause,
-    })
 }
 
 fn mark_emptied(cx: Context, conditions: &mut Conditions) -> Result<(), Need> {
@@ -223,7 +203,7 @@ fn is_contested(cx: Context, claim: &Claim, accepted: Timestamp) -> bool {
 fn await_effect(cx: Context, claim: &Claim, instance: &Instance, accepted: Timestamp) -> Pause {
     match claim.conditions.block() {
         Some((block, since)) if block.reason == Reason::TerminateIneffective => {
-            Pause::blocked(Step::Shutdown, since, about_instance(cx, block.reason, block.message)).paced(Pace::Slow)
+            Pause::blocked(Step::Shutdown, since, about_instance(cx, block.reason, block.message)).paced(Pace::SLOW)
         }
         Some(_) | None => Pause::shutting_down(cx, &instance.id, accepted),
     }

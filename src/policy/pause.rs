@@ -1,14 +1,16 @@
 //! Why a termination goes no further in this pass, and when to look again.
 
 use super::{
-    awaited::Awaited,
+    awaited::{AttachmentWait, Awaited},
     context::Context,
+    facts::Need,
+    pace::Pace,
     phase::{Blocker, Drain, Step},
-    retry::Pace,
+    steps::{detach, drain::late_pods_until, pods},
     wording::{finding_of_fault, ignored_annotation},
 };
 use crate::model::{
-    Annotation, Attachment, Block, Fault, Finding, InstanceId, Pod, Reading, Reason, TimeExt, mins, secs,
+    Annotation, Attachment, Block, Eviction, Fault, Finding, InstanceId, Pod, Reading, Reason, TimeExt, mins, secs,
 };
 use jiff::Timestamp;
 use std::time::Duration;
@@ -68,7 +70,7 @@ impl Pause {
             block: None,
             findings: vec![],
             since,
-            pace: Pace::Quick,
+            pace: Pace::QUICK,
             wake: None,
             awaited: None,
             retry_after: None,
@@ -78,16 +80,16 @@ impl Pause {
 
     /// A wait with a known end, which is no stall however long it is.
     pub fn until(step: Step, wait: Wait, end: Timestamp, detail: &str) -> Self {
-        Self { wake: Some(end), pace: Pace::Poll, ..Self::new(step, wait, end, detail) }
+        Self { wake: Some(end), pace: Pace::POLL, ..Self::new(step, wait, end, detail) }
     }
 
     /// The same, where nothing needs watching in the meantime.
     pub fn idle_until(step: Step, wait: Wait, end: Timestamp, detail: &str) -> Self {
-        Self::until(step, wait, end, detail).paced(Pace::Idle)
+        Self::until(step, wait, end, detail).paced(Pace::IDLE)
     }
 
     pub fn blocked(step: Step, since: Timestamp, finding: Finding) -> Self {
-        Self::new(step, Wait::Error, since, "").showing(vec![finding]).paced(Pace::Blocked)
+        Self::new(step, Wait::Error, since, "").showing(vec![finding]).paced(Pace::BLOCKED)
     }
 
     fn showing(self, findings: Vec<Finding>) -> Self {
@@ -96,7 +98,7 @@ impl Pause {
 
     pub fn failed(cx: Context, step: Step, since: Timestamp, fault: &Fault) -> Self {
         let pause = match finding_of_fault(cx, fault) {
-            Some(finding) => Self::blocked(step, since, finding).paced(Pace::Slow),
+            Some(finding) => Self::blocked(step, since, finding).paced(Pace::SLOW),
             None => Self::new(step, Wait::Error, since, &fault.message),
         };
         let failing_for = cx.facts.task.memory.failing_since.map(|since| cx.now.after(since));
@@ -112,7 +114,7 @@ impl Pause {
         if blockers.is_empty() {
             return self;
         }
-        self.showing(blockers.iter().map(|blocker| blocker.in_words(cx)).collect()).paced(Pace::Blocked)
+        self.showing(blockers.iter().map(|blocker| blocker.in_words(cx)).collect()).paced(Pace::BLOCKED)
     }
 
     /// With the next pass no later than `time`.
@@ -122,6 +124,20 @@ impl Pause {
 
     pub fn awaiting(self, awaited: Awaited) -> Self {
         Self { awaited: Some(awaited), ..self }
+    }
+
+    /// Until the tier whose turn it is has left. What holds a pod is written on the claim, and `holds` watches that.
+    pub fn awaiting_pods(self, cx: Context) -> Result<Self, Need> {
+        if cx.facts.has_unanswered_eviction() || self.findings.iter().any(|finding| finding.pod.is_some()) {
+            return Ok(self);
+        }
+        let pods = pods::to_leave(cx)?;
+        let is_leaving = |pod: &&Pod| pod.deleted.is_some() || cx.facts.eviction(pod) == Some(&Eviction::Accepted);
+        // Their going would change nothing before then, so most drains need no watch.
+        if let Some(until) = late_pods_until(cx).filter(|_| pods.iter().all(is_leaving)) {
+            return Ok(self.waking_by(until).awaiting(Awaited::Time));
+        }
+        Ok(Self { awaited: Awaited::pods(cx.facts, &pods), ..self })
     }
 
     pub fn names(&self, pod: &Pod) -> bool {
@@ -167,7 +183,7 @@ impl Pause {
         Self::new(Step::Inspect, Wait::Error, since, "the instance is not confirmed").held_by(cx, blockers)
     }
 
-    pub fn draining(cx: Context, drain: &Drain, blockers: &[Blocker], began: Timestamp) -> Self {
+    pub fn draining(cx: Context, drain: &Drain, blockers: &[Blocker], began: Timestamp) -> Result<Self, Need> {
         let since = drain.last_departure.map_or(began, |departure| departure.max(began));
         let pause = match drain.failure {
             Some(fault) if blockers.is_empty() => Self::failed(cx, Step::Drain, since, fault),
@@ -179,7 +195,7 @@ impl Pause {
                 Self { retry_after: drain.retry_after, ..waiting.held_by(cx, blockers) }
             }
         };
-        Self { wake: drain.next_change, ..pause.noting_a_bad_deadline(cx) }
+        Self { wake: drain.next_change, ..pause.noting_a_bad_deadline(cx) }.awaiting_pods(cx)
     }
 
     /// The finalizers count as blocking once their controllers have had `patience`.
@@ -191,11 +207,11 @@ impl Pause {
         if shown_since.is_none() && cx.now.after(waiting.since) < patience {
             return waiting.waking_by(cx.gone_since().plus(patience));
         }
-        waiting.held_by(cx, blockers).paced(Pace::Slow)
+        waiting.held_by(cx, blockers).paced(Pace::SLOW)
     }
 
     pub fn late_pods(until: Timestamp) -> Self {
-        Self::until(Step::Drain, Wait::Drain, until, "watching for pods that raced the taint")
+        Self::until(Step::Drain, Wait::Drain, until, "watching for pods that raced the taint").awaiting(Awaited::Time)
     }
 
     /// The attachments count as blocking once the step has lasted for `patience`.
@@ -205,14 +221,15 @@ impl Pause {
         blockers: &[Blocker],
         began: Timestamp,
         patience: Duration,
-    ) -> Self {
+    ) -> Result<Self, Need> {
         let detail = format!("VolumeAttachment {} is detaching", first.meta.name);
-        let waiting = Self::new(Step::Detach, Wait::Detach, began, detail);
-        if cx.now.after(began) < patience {
+        let awaited = Awaited::Attachments(AttachmentWait::until_gone(&detach::still_attached(cx)?));
+        let waiting = Self::new(Step::Detach, Wait::Detach, began, detail).awaiting(awaited);
+        Ok(if cx.now.after(began) < patience {
             Self { wake: Some(cx.or_deadline(began.plus(patience))), ..waiting }
         } else {
             Self { wake: cx.deadline(), ..waiting.held_by(cx, blockers).noting_a_bad_deadline(cx) }
-        }
+        })
     }
 
     pub fn holding(until: Timestamp) -> Self {
@@ -220,7 +237,7 @@ impl Pause {
     }
 
     pub fn shutting_down(cx: Context, instance: &InstanceId, since: Timestamp) -> Self {
-        let pace = if cx.policy.event_source { Pace::Slow } else { Pace::Poll };
+        let pace = if cx.policy.event_source { Pace::SLOW } else { Pace::POLL };
         let mut pause = Self::new(Step::Shutdown, Wait::Shutdown, since, format!("{instance} is shutting down"));
         if pause.is_overdue(cx.now) {
             pause = pause.showing(vec![Blocker::SlowShutdown(instance).in_words(cx)]);

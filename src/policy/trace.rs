@@ -1,7 +1,7 @@
-//! Notes on the claim which pods hold it and which a deadline has overridden, for the metrics, `status` and the record.
+//! Notes on the claim which pods hold it and which a deadline has overridden, for wake-ups, metrics, `status` and the record.
 
 use super::{context::Context, pause::Pause, phase::Removals, steps::pods};
-use crate::model::{Annotation, Annotations, Claim, Eviction, HeldPod, MAX_LISTED, Pod, listed, shortened};
+use crate::model::{Annotation, Annotations, Budget, Claim, Eviction, HeldPod, MAX_LISTED, Pod, listed, shortened};
 
 const REFUSAL_CHARS: usize = 280;
 
@@ -36,10 +36,17 @@ fn add_forced(claim: &Claim, pods: Vec<String>) -> Annotations {
 
 fn held(cx: Context, pod: &Pod) -> HeldPod {
     // A reader sees overlapping budgets for itself, and also when they no longer overlap.
-    let overlap = pods::budgets_of(pod, cx.facts.observed.budgets.as_deref().unwrap_or_default()).len() > 1;
+    let all = cx.facts.observed.budgets.as_deref().unwrap_or_default();
+    let overlap = pods::budgets_of(pod, all).len() > 1;
     let answer = cx.facts.eviction(pod).filter(|answer| !(overlap && matches!(answer, Eviction::Refused(_))));
     let quoted = |why| Some(shortened(why, REFUSAL_CHARS));
+    let budgets = match answer {
+        Some(Eviction::Budget { name, .. }) => vec![name.clone()],
+        Some(_) | None => Budget::holding(pod, all).into_iter().map(|index| all[index].name.clone()).collect(),
+    };
     HeldPod {
+        unready: !pod.ready && !budgets.is_empty(),
+        budgets,
         namespace: pod.namespace.clone(),
         name: pod.name.clone(),
         uid: pod.uid.clone(),

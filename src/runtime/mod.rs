@@ -13,4 +13,4 @@ pub use clock::Clock;
 pub use outage::{BELIEVED_FOR, Outage, RECHECK};
 pub use recent::Recent;
 pub use shared_read::SharedRead;
-pub use slots::{SLOW_PASS, step_aside_when_slow};
+pub use slots::step_aside_when_slow;

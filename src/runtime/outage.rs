@@ -2,7 +2,7 @@
 
 use crate::{
     model::{Fault, secs},
-    policy::{doubling, jittered},
+    policy::{Pace, jittered},
 };
 use backoff::{ExponentialBackoff, backoff::Backoff, future::retry};
 use futures::TryFutureExt;
@@ -24,7 +24,7 @@ impl Default for Outage {
 
 impl Outage {
     pub fn up_to(longest_pause: Duration) -> Self {
-        Self(doubling(secs(1), longest_pause))
+        Self(Pace::new(secs(1), longest_pause).intervals())
     }
 
     pub async fn pause(&mut self, fault: &Fault) {

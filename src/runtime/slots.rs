@@ -3,9 +3,6 @@
 use std::{pin::pin, time::Duration};
 use tokio::{sync::Semaphore, time::sleep};
 
-/// A pass that takes longer is waiting for a webhook or for tokens.
-pub const SLOW_PASS: Duration = Duration::from_secs(1);
-
 /// Runs `work` while holding `slot`. Once that has taken `patience`, it trades the slot for a place in `aside`.
 pub async fn step_aside_when_slow<T>(
     slot: impl Sized,

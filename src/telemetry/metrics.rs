@@ -186,6 +186,18 @@ impl Metrics {
         count_call(&self.api_calls, call.into(), result);
     }
 
+    /// Counts a pass for as long as the result is kept.
+    pub fn count_pass(&self) -> impl Sized {
+        struct Counted<'a>(&'a IntGauge);
+        impl Drop for Counted<'_> {
+            fn drop(&mut self) {
+                self.0.dec();
+            }
+        }
+        self.in_flight.inc();
+        Counted(&self.in_flight)
+    }
+
     pub fn count_post(&self, result: &Result<(), Fault>) {
         count_call(&self.posts, "post", result);
     }

@@ -37,7 +37,7 @@ impl Guard for Reasons {
 }
 
 fn first(id: &InstanceId) -> Target {
-    Target { id: id.clone(), attempt: Attempt::First, allowance: Allowance::Share, departure: Default::default() }
+    Target { id: id.clone(), attempt: Attempt::First, allowance: Allowance::Share, nodepool: Default::default() }
 }
 
 async fn terminate(cloud: &Ec2, id: &InstanceId) -> Result<(), Fault> {

@@ -1,7 +1,7 @@
 //! Message bodies, from AWS and from ourselves.
 
 use crate::support::objects::{self, in_sns, merged};
-use nodeclaim_reaper::message::{Body, MAX_BYTES, encode, parse};
+use nodeclaim_reaper::message::{Body, MAX_BYTES, encode, open};
 use nodeclaim_reaper::model::{Cause, Hint, InstanceState, Reason, Record, Task, mins};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 const ID: &str = "i-0123456789abcdef0";
 
 fn read(event: &Value) -> Body {
-    parse(event.to_string().as_bytes(), &"blue".parse().unwrap())
+    open(event.to_string().as_bytes()).1
 }
 
 fn at_noon(event: Value) -> Value {
@@ -29,7 +29,7 @@ fn a_state_change_reads_the_same_bare_wrapped_or_saved_by_windows() {
         at: Some(time("2027-01-01T12:00:00Z")),
     };
     let saved = format!("\u{feff}{event:#}").replace('\n', "\r\n");
-    for message in [read(&event), read(&in_sns(&event)), parse(saved.as_bytes(), &"blue".parse().unwrap())] {
+    for message in [read(&event), read(&in_sns(&event)), open(saved.as_bytes()).1] {
         assert_eq!(message, Body::News(vec![hint.clone()]));
     }
 }
@@ -86,7 +86,7 @@ fn a_bad_message_says_what_is_wrong() {
         (change(json!({"detail": {"state": "\u{1b}[2J"}})), r"\u{1b}[2J"),
         (change(json!({"time": 5})), "time is missing"),
     ] {
-        let message = parse(&body, &"blue".parse().unwrap());
+        let message = open(&body).1;
         assert!(matches!(&message, Body::Malformed(reason) if reason.contains(why)), "{message:?}");
     }
 }
@@ -104,7 +104,7 @@ fn damaged_events_never_panic() {
         let mut body = event.to_string().into_bytes();
         let position = random.usize(..body.len());
         body[position] = *random.choice(b"9-{\"\\\xff").unwrap();
-        malformed += usize::from(parse(&body, &"blue".parse().unwrap()).kind() == "malformed");
+        malformed += usize::from(open(&body).1.kind() == "malformed");
     }
     assert!((1000..3000).contains(&malformed), "{malformed}");
 }
@@ -145,9 +145,9 @@ fn no_value_in_a_body_gives_a_large_or_endless_task() {
             *body.pointer_mut(&pointer).unwrap() = random.choice(&odd).unwrap().clone();
         }
         let tasks = match read(&body) {
-            Body::Task(task) => vec![task.capped(now, mins(5))],
+            Body::Task(task) => vec![task.capped(now, &nodeclaim_reaper::fixtures::policy())],
             Body::News(hints) => hints.into_iter().map(|hint| Task::of_event(hint, now)).collect(),
-            Body::Malformed(text) | Body::Foreign(text) => {
+            Body::Malformed(text) => {
                 assert!(text.len() < 8192);
                 continue;
             }

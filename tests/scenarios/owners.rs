@@ -88,10 +88,8 @@ async fn an_orphan_and_a_takeover_are_posted_once_across_a_change_of_leader() {
     let second = world.run(flags).await;
     assert_eq!(receiver.until_posts("orphan", 1).await[0]["instanceId"], orphan);
     receiver.until_posts("takeover", 1).await;
-    until("both are on the Lease", async || {
-        json!(world.cluster.list(LEASES).await).to_string().contains("blue/takeover/")
-    })
-    .await;
+    world.until_events_in("default", "PostedToWebhook", 2).await;
+    assert!(!json!(world.cluster.list(LEASES).await).to_string().contains("blue/takeover/"));
 
     assert_eq!(first.stop().await, 0);
     second.until_metric("takeover_active", 1).await;

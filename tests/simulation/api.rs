@@ -113,6 +113,10 @@ impl Api for Line {
         .await
     }
 
+    async fn event_messages(&self, _: &str) -> Result<Vec<String>, Fault> {
+        self.call(Service::Api, |_| Ok(vec![])).await
+    }
+
     async fn write(&self, write: Write<'_>, body: Value, send_by: Option<Instant>) -> Result<Written, Fault> {
         if send_by.is_some_and(|send_by| Instant::now() > send_by) {
             return Err(Fault::stale());

@@ -195,13 +195,12 @@ pub fn acknowledged(world: &mut World, message: &Queued) {
         .values()
         .any(|claim| claim.meta.uid == *uid && claim.is_terminating() && claim.meta.has_finalizer());
     let continued = world.messages.values().any(|other| other.chain.as_ref().is_some_and(|(other, _)| other == uid));
-    // The longest delay ends a chain this long before its expiry.
-    let expiring = world.now().plus(secs(61)) >= *expires;
-    let is_held =
-        |claim: &Claim| claim.meta.uid == *uid && claim.blocked_by().iter().any(|why| why.is_tenants_choice());
-    let is_left_to_the_resync = world.any_block_is_a_crowd && world.claims.values().any(is_held);
+    // A chain ends one delay before its expiry at most. That is a minute, or what the number of held claims makes it.
+    let is_held = world.claims.values().any(|claim| claim.meta.uid == *uid && claim.is_held());
+    let held = if is_held { world.claims.values().filter(|claim| claim.is_held()).count() } else { 0 };
+    let expiring = world.now().plus(secs(held as u64 / 5).max(mins(1)) + secs(1)) >= *expires;
     world.require(
-        !unfinished || continued || expiring || is_left_to_the_resync,
+        !unfinished || continued || expiring,
         format_args!("promise 5: a message for {uid} was acknowledged with no successor"),
     );
 }
@@ -240,6 +239,15 @@ pub fn not_held_up(world: &World) -> Result<(), String> {
         Some(claim) => Err(format!("promise 8: {} is held up by trouble that is not its own", claim.meta.name)),
         None => Ok(()),
     }
+}
+
+/// A message that no replica can act on is kept for half an hour, and not for good.
+pub fn nothing_is_put_back(world: &World) -> Result<(), String> {
+    let put_backs = world.messages.values().filter(|queued| !queued.lost).map(|queued| queued.message.put_backs);
+    put_backs
+        .filter(|count| *count > 0)
+        .max()
+        .map_or(Ok(()), |count| Err(format!("a message is still being put back, after {count} times")))
 }
 
 pub fn converged(world: &World) -> Result<(), String> {
@@ -300,8 +308,7 @@ pub fn converged(world: &World) -> Result<(), String> {
         waiting += 4 * usize::from(node_left || machine.instance.state.is_alive())
             + usize::from(machine.absent.contains(&world.now()));
     }
-    // Those that are put back for another cluster's sake have a bound of their own.
-    match world.messages.values().filter(|queued| !queued.lost && queued.message.put_backs == 0).count() {
+    match world.messages.values().filter(|queued| !queued.lost).count() {
         count if count > 2 * waiting => Err(format!("{count} messages are in flight for {waiting} things that wait")),
         _ => Ok(()),
     }

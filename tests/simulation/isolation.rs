@@ -3,13 +3,16 @@
 use super::{
     in_virtual_time,
     line::{Plight, Service},
-    replica,
+    many, replica,
     scenario::{launch, move_to_zone},
     world::{Machine, Shared, World},
 };
 use jiff::Timestamp;
-use nodeclaim_reaper::model::{InstanceId, Protection, Reason, TimeExt, mins, secs};
-use std::time::Duration;
+use nodeclaim_reaper::{
+    model::{InstanceId, Protection, Reason, TimeExt, mins, secs},
+    queue::Memory,
+};
+use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, sleep};
 
 const TROUBLED: usize = 200;
@@ -107,25 +110,18 @@ fn two_hundred_claims_in_trouble_hold_up_no_other_and_are_named_within_a_minute(
     assert!(took <= mins(1), "a disrupted zone: {took:?}");
 }
 
-/// Only a call of its own shows that an id is denied. A share of 0.2 leaves those in trouble 17 calls, and then 0.8 a
-/// second.
+/// A block is named within a minute of when its cause can be known. Only a call of its own shows that an id is denied,
+/// and a share of 0.2 allows 20 calls and then one a second. So the last of 200 can be known after three minutes.
 #[test]
-fn two_hundred_denied_claims_are_named_as_fast_as_the_bucket_allows() {
-    for (share, limit) in [(None, mins(1)), (CHART_SHARE, secs(250))] {
+fn two_hundred_denied_claims_are_named_within_a_minute_of_what_the_bucket_allows() {
+    for (share, limit) in [(None, mins(1)), (CHART_SHARE, mins(3) + mins(1))] {
         let deny = |world: &mut World, id: &InstanceId| world.machines.get_mut(id).unwrap().denied = true;
         let took = beside_trouble(share, Reason::Unauthorized, deny);
         assert!(took <= limit, "{share:?}: {took:?}");
     }
 }
 
-/// How a well claim differs from the 200 whose drains end along with its own.
-#[derive(Clone, Copy, Debug)]
-enum Unrelated {
-    DeletedLater,
-    OfAnotherNodePool,
-}
-
-fn among_refused(seed: u64, unrelated: Unrelated, afflict: fn(&mut Machine)) {
+fn among_refused(seed: u64, afflict: fn(&mut Machine)) {
     in_virtual_time(seed, async {
         let shared = quiet_world();
         let [alone, well] = ["alone", "well"].map(|name| plain(&mut shared.lock(), name, true));
@@ -136,42 +132,57 @@ fn among_refused(seed: u64, unrelated: Unrelated, afflict: fn(&mut Machine)) {
         let usual = drain_takes(&shared, &alone).await;
         sleep(mins(1)).await;
 
-        let earlier = match unrelated {
-            Unrelated::DeletedLater => secs(10),
-            Unrelated::OfAnotherNodePool => {
-                shared.lock().machines.get_mut(&well).unwrap().instance.nodepool = Some("other".into());
-                secs(0)
-            }
-        };
+        shared.lock().machines.get_mut(&well).unwrap().instance.nodepool = Some("other".into());
         // Odd seeds spread the 200 over four seconds, with the well one in the middle.
         let pause = Duration::from_millis(20) * (seed % 2) as u32;
         let delete_all = async |ids: &[InstanceId]| {
             for id in ids {
-                {
-                    let world = &mut *shared.lock();
-                    afflict(world.machines.get_mut(id).unwrap());
-                    let mut claim = world.claim_of(id).unwrap().clone();
-                    claim.meta.deleted = Some(world.now().minus(earlier).whole());
-                    world.put_claim(claim);
-                }
+                afflict(shared.lock().machines.get_mut(id).unwrap());
+                delete(&mut shared.lock(), id);
                 sleep(pause).await;
             }
         };
         let (before, after) = troubled.split_at(TROUBLED / 2);
         delete_all(before).await;
         let (took, ()) = futures::future::join(drain_takes(&shared, &well), delete_all(after)).await;
-        assert!(took <= usual + secs(3), "seed {seed}, {unrelated:?}: it took {took:?}, and alone {usual:?}");
+        assert!(took <= usual + secs(3), "seed {seed}: it took {took:?}, and alone {usual:?}");
     });
 }
 
 #[test]
-fn a_well_claim_whose_drain_ends_along_with_200_refused_ones_is_on_time() {
+fn a_claim_whose_drain_ends_along_with_200_refused_ones_of_another_nodepool_is_on_time() {
     for seed in 0..4 {
-        for unrelated in [Unrelated::DeletedLater, Unrelated::OfAnotherNodePool] {
-            among_refused(seed, unrelated, |machine| machine.protection = Some(Protection::Termination));
-            among_refused(seed, unrelated, |machine| machine.denied = true);
-        }
+        among_refused(seed, |machine| machine.protection = Some(Protection::Termination));
+        among_refused(seed, |machine| machine.denied = true);
     }
+}
+
+/// The burst waits minutes for EC2's tokens, and is more than the replica has room for.
+#[test]
+fn a_burst_in_one_cluster_of_a_hub_does_not_starve_another() {
+    in_virtual_time(0, async {
+        let worlds = [quiet_world(), quiet_world()];
+        for (index, shared) in worlds.iter().enumerate() {
+            let world = &mut *shared.lock();
+            (world.policy.entry, world.policy.concurrency) = (Some(format!("cluster-{index}").parse().unwrap()), 16);
+            (world.policy.event_source, world.account) = (false, ["111111111111", "222222222222"][index]);
+        }
+        let [busy, quiet] = worlds.clone();
+        busy.lock().share = Some(0.01);
+        let burst: Vec<_> = (0..400).map(|index| plain(&mut busy.lock(), &format!("claim-{index}"), false)).collect();
+        let [alone, beside] = ["alone", "beside"].map(|name| plain(&mut quiet.lock(), name, true));
+        let queue = Arc::new(Memory::default());
+        tokio::spawn(replica::run(Plight::default(), move |plight| {
+            many::start(many::lines(&worlds, plight, false), None, Some(queue.clone()))
+        }));
+        sleep(secs(10)).await;
+        let usual = drain_takes(&quiet, &alone).await;
+        burst.iter().for_each(|id| delete(&mut busy.lock(), id));
+        sleep(secs(5)).await;
+        let took = drain_takes(&quiet, &beside).await;
+        assert!(took <= usual + secs(3), "it took {took:?}, and alone {usual:?}");
+        assert!(busy.lock().claims.len() > 200, "the burst was over too soon to prove anything");
+    });
 }
 
 #[test]

@@ -30,6 +30,7 @@ pub struct Plight {
     pub frozen: Range<Timestamp>,
     /// When it gets SIGTERM.
     pub stops_after: Option<Duration>,
+    pub killed_after: Option<Duration>,
 }
 
 #[derive(Default)]
@@ -147,7 +148,7 @@ impl Line {
         if chance(faults.reply_lost) { Err(Fault::unavailable("no reply")) } else { result }
     }
 
-    /// For Leases. Those are the commonest calls by far, so they are spared the journey.
+    /// For Leases and the cache's watches. Those are the commonest calls by far, so they are spared the journey.
     pub async fn call_at_once<T>(&self, effect: impl FnOnce(&mut World) -> Result<T, Fault>) -> Result<T, Fault> {
         let is_cut_off = self.thaw().await || self.is_unreachable();
         let world = &mut *self.world.lock();

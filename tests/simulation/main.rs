@@ -5,6 +5,7 @@ mod api;
 mod checks;
 mod ec2;
 mod forcing;
+mod history;
 mod isolation;
 mod karpenter;
 mod line;
@@ -74,11 +75,16 @@ fn simulate(seed: u64, digest: Option<DefaultHasher>) -> Result<Option<DefaultHa
 fn has_settled(world: &World, calm_for: Duration) -> Result<bool, String> {
     world.violation.clone().map_or(Ok(()), Err)?;
     if world.now() >= world.unreachable_from {
-        return Ok(true);
+        return in_the_end(checks::nothing_is_put_back(world), calm_for);
     }
     checks::not_held_up(world)?;
     checks::not_fooled(world, calm_for)?;
-    match checks::converged(world) {
+    in_the_end(checks::nothing_is_put_back(world).and_then(|()| checks::converged(world)), calm_for)
+}
+
+/// Whether it holds yet. It is a fault if it does not within `RECOVERY`.
+fn in_the_end(check: Result<(), String>, calm_for: Duration) -> Result<bool, String> {
+    match check {
         Err(why) if calm_for > RECOVERY => Err(why),
         result => Ok(result.is_ok()),
     }
@@ -122,14 +128,6 @@ fn every_seed_keeps_the_promises_and_converges() {
     let failures = failures.into_inner();
     assert!(failures.is_empty(), "{}", failures.join("\n"));
     println!("{} seeds in {:.1?}", seeds.count(), started.elapsed());
-}
-
-/// A pod that came while a replica was frozen was forced unwarned, and a leader lost a send along with its Lease.
-#[test]
-fn rare_seeds_that_found_a_fault_pass() {
-    for seed in [13_206, 278_029] {
-        assert_eq!(simulate(seed, None).err(), None, "seed {seed}");
-    }
 }
 
 #[test]

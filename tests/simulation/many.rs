@@ -4,7 +4,7 @@
 
 use super::{
     line::{Line, Plight, Service},
-    replica::{self, RESYNC, Started},
+    replica::{self, Started},
     scenario,
     world::{Shared, chance, up_to},
 };
@@ -12,17 +12,17 @@ use async_trait::async_trait;
 use futures::future::{join_all, try_join_all};
 use nodeclaim_reaper::{
     aws::{Ec2, Ec2Api, OsShutdown, Query},
-    fleet::{Cluster, Consumer, Lanes, Leader, Member, Outbox, Publisher, Spread, Worker},
+    fleet::Cluster,
     message::{self, Recipient},
     model::{Fault, Instance, InstanceId, Protection, TimeExt},
     queue::{Delivery, Message, Queue},
 };
 use std::{sync::Arc, time::Duration};
-use tokio::{task::JoinSet, time::Instant};
+use tokio::time::Instant;
 
 /// An entry that has been given the first cluster's kubeconfig.
 #[derive(Clone, Copy, Debug)]
-enum Mistake {
+pub enum Mistake {
     /// It is for another cluster of the same account.
     Neighbour,
     /// It is for a cluster of the same name in another account.
@@ -62,7 +62,9 @@ pub fn stage(first: &Shared) -> Vec<Shared> {
     let loses_one_cluster = chance(0.5);
     for plight in scenario::plights(&mut first.lock()) {
         let worlds = worlds.clone();
-        tokio::spawn(replica::run(plight, move |plight| start(lines(&worlds, plight, loses_one_cluster), mistake)));
+        tokio::spawn(replica::run(plight, move |plight| {
+            start(lines(&worlds, plight, loses_one_cluster), mistake, None)
+        }));
     }
     worlds
 }
@@ -79,7 +81,7 @@ fn beside(first: &Shared) -> Shared {
     shared
 }
 
-fn lines(worlds: &[Shared], plight: Plight, loses_one_cluster: bool) -> Vec<Line> {
+pub fn lines(worlds: &[Shared], plight: Plight, loses_one_cluster: bool) -> Vec<Line> {
     let first = Line::new(worlds[0].clone(), plight.clone());
     let is_of_one = matches!(plight.lost, Some((Service::Api | Service::Watch, _))) && loses_one_cluster;
     let elsewhere = Plight { lost: plight.lost.clone().filter(|_| !is_of_one), ..plight };
@@ -92,7 +94,8 @@ fn place(line: &Line) -> (&'static str, String) {
     (world.account, world.policy.region.clone())
 }
 
-fn start(lines: Vec<Line>, mistake: Option<Mistake>) -> Started {
+/// With `one_queue`, the clusters' messages wait behind one another, and no check follows them.
+pub fn start(lines: Vec<Line>, mistake: Option<Mistake>, one_queue: Option<Arc<dyn Queue>>) -> Started {
     let first = lines[0].clone();
     let account_of = |line: &Line| {
         let there = lines.iter().filter(|other| place(other) == place(line)).cloned().collect();
@@ -101,40 +104,17 @@ fn start(lines: Vec<Line>, mistake: Option<Mistake>) -> Started {
     let home = account_of(&first);
     let ec2_of = |line| if place(line) == place(&first) { home.for_another_cluster() } else { account_of(line) };
     let mut entries: Vec<_> = (lines.iter())
-        .map(|line| (line.clone(), place(line).0, replica::cluster_with(line, ec2_of(line), replica::telemetry())))
+        .map(|line| (place(line).0, replica::cluster_with(line, ec2_of(line), replica::telemetry())))
         .collect();
     entries.extend(mistake.map(|mistake| mistaken(mistake, &first, &home)));
-
-    let (mut workers, mut services, mut members) = (JoinSet::new(), JoinSet::new(), vec![]);
-    let (name, concurrency, spread) = (replica::name(&first), replica::concurrency(&first), Arc::<Spread>::default());
-    let (outbox, common_room) = (Outbox::new(Arc::new(ByKey(lines.clone()))), Lanes::common_room(concurrency));
-    for (line, account, cluster) in entries {
-        let (cluster, stop) = (Arc::new(cluster), line.stop.clone());
-        let member =
-            Arc::new(Member::new(cluster.policy.key().clone(), &cluster.policy.region, cluster.telemetry.clone()));
-        member.account.get_or_init(|| account.into());
-        members.push(member.clone());
-        replica::spawn_watches(&mut services, &line, cluster.clone());
-        let election =
-            replica::election(&line, &cluster, name.clone()).map(|election| election.spread_by(spread.clone()));
-        let leader = Leader::new(Publisher::new(cluster.clone(), outbox.work.clone()), RESYNC, RESYNC, vec![]);
-        let lanes = Lanes::among_many(concurrency, common_room.clone());
-        let worker = Worker::new(cluster.clone(), outbox.clone(), lanes, RESYNC, stop.clone());
-        workers.spawn(async move {
-            if stop.drain.run_until_cancelled(member.admit(worker)).await.is_some() {
-                leader.run(election, stop.drain).await;
-            }
-        });
-    }
-    let clock = first.world.lock().clock;
-    let consumer = Consumer::for_many(members, outbox, replica::telemetry(), clock, concurrency, first.stop.clone());
-    for line in &lines {
-        workers.spawn(consumer.clone().consume(replica::source(line)));
-    }
-    Started { line: first, workers, services }
+    let sources = match &one_queue {
+        Some(queue) => vec![replica::source(queue.clone())],
+        None => lines.iter().map(|line| replica::source(Arc::new(line.clone()))).collect(),
+    };
+    replica::serve_all(first, entries, one_queue.unwrap_or(Arc::new(ByKey(lines))), sources)
 }
 
-fn mistaken(mistake: Mistake, first: &Line, home: &Ec2) -> (Line, &'static str, Cluster) {
+fn mistaken(mistake: Mistake, first: &Line, home: &Ec2) -> (&'static str, Cluster) {
     let mut line = first.clone();
     line.is_mistaken = true;
     let (name, account, ec2) = match mistake {
@@ -146,7 +126,7 @@ fn mistaken(mistake: Mistake, first: &Line, home: &Ec2) -> (Line, &'static str, 
     };
     let mut cluster = replica::cluster_with(&line, ec2, replica::telemetry());
     (cluster.policy.cluster, cluster.policy.entry) = (name.parse().unwrap(), Some("mistaken".parse().unwrap()));
-    (line, account, cluster)
+    (account, cluster)
 }
 
 /// The one work queue. Each message is kept with its cluster's world, whose checks follow it there.

@@ -11,7 +11,7 @@ use super::{
 use jiff::Timestamp;
 use nodeclaim_reaper::{
     fixtures,
-    model::{InstanceId, Pod, TimeExt, mins, secs},
+    model::{Annotation, InstanceId, Pod, TimeExt, mins, secs},
     policy::Mode,
 };
 use std::time::Duration;
@@ -32,6 +32,29 @@ fn occupied(world: &mut World, name: &str, edit: impl FnOnce(&mut Tenant)) -> In
 
 fn pinned(tenant: &mut Tenant) {
     (tenant.pod.deleted, tenant.pinned_until) = (None, Timestamp::MAX);
+}
+
+fn annotated(tenant: &mut Tenant) {
+    (tenant.pod.deleted, tenant.pod.do_not_disrupt) = (None, Some("true".into()));
+}
+
+const HOLDS: [fn(&mut Tenant); 2] = [pinned, annotated];
+
+fn let_go(shared: &Shared, pod: &str) {
+    let name = pod.to_owned();
+    shared.after(Duration::ZERO, move |world, _| {
+        let tenant = world.tenants.iter_mut().find(|tenant| tenant.pod.name == name).unwrap();
+        (tenant.pinned_until, tenant.pod.do_not_disrupt) = (Timestamp::MIN, None);
+    });
+}
+
+/// So many that each is looked at only every 80 s. One in ten is held by a budget.
+fn hold_400(shared: &Shared) {
+    for index in 0..400 {
+        let id =
+            occupied(&mut shared.lock(), &format!("held-{index}"), if index % 10 == 0 { pinned } else { annotated });
+        delete(&mut shared.lock(), &id);
+    }
 }
 
 async fn start(shared: &Shared, replicas: usize) {
@@ -66,17 +89,34 @@ fn the_next_tier_is_evicted_within_a_second_or_two_where_nothing_may_be_watched(
 }
 
 #[test]
-fn a_budget_that_opens_is_used_within_a_second_in_a_crowd_too() {
-    for (seed, is_crowded) in (0..40).zip([true, false].into_iter().cycle()) {
+fn a_budget_that_opens_or_an_annotation_that_goes_is_used_within_a_second() {
+    for (seed, hold) in (0..40).zip(HOLDS.into_iter().cycle()) {
         in_virtual_time(seed, async {
             let shared = quiet_world();
-            shared.lock().any_block_is_a_crowd = is_crowded;
-            let id = occupied(&mut shared.lock(), "a", pinned);
+            let id = occupied(&mut shared.lock(), "a", hold);
             start(&shared, 2).await;
             delete(&mut shared.lock(), &id);
-            sleep(secs(1) + up_to(200)).await;
-            shared.after(Duration::ZERO, |world, _| world.tenants[0].pinned_until = Timestamp::MIN);
+            sleep(secs(1) + up_to(400)).await;
+            let_go(&shared, "a");
             let took = time_until(&shared, |world| is_asked_to_go(world, "a")).await;
+            assert!(took <= secs(1), "seed {seed}: {took:?}");
+        });
+    }
+}
+
+#[test]
+fn assist_sees_within_a_second_that_a_block_has_lifted() {
+    for (seed, hold) in (0..10).zip(HOLDS.into_iter().cycle()) {
+        in_virtual_time(seed, async {
+            let shared = quiet_world();
+            shared.lock().policy.mode = Mode::Assist;
+            let id = occupied(&mut shared.lock(), "a", hold);
+            start(&shared, 2).await;
+            delete(&mut shared.lock(), &id);
+            time_until(&shared, |world| world.claims["a"].is_held()).await;
+            sleep(secs(1) + up_to(200)).await;
+            let_go(&shared, "a");
+            let took = time_until(&shared, |world| !world.claims["a"].is_held()).await;
             assert!(took <= secs(1), "seed {seed}: {took:?}");
         });
     }
@@ -101,37 +141,51 @@ fn an_empty_node_is_terminated_five_seconds_after_its_taint_and_no_sooner() {
 }
 
 #[test]
-fn each_claim_of_a_crowd_costs_one_list_for_each_resync() {
-    const HELD: usize = 260;
+fn many_held_claims_cost_five_calls_a_second_and_a_deadline_among_them_is_kept() {
     in_virtual_time(0, async {
         let shared = quiet_world();
-        for index in 0..HELD {
-            let id = occupied(&mut shared.lock(), &format!("held-{index}"), pinned);
-            delete(&mut shared.lock(), &id);
+        hold_400(&shared);
+        let deadline = shared.lock().now().plus(RESYNC * 3 + secs(20));
+        for name in ["held-1", "held-99"] {
+            let mut claim = shared.lock().claims[name].clone();
+            claim.meta.annotate(&vec![Annotation::Deadline.at(deadline)]);
+            shared.lock().put_claim(claim);
         }
-        start(&shared, 1).await;
+        start(&shared, 2).await;
         sleep(RESYNC * 3 / 2).await;
         let before = shared.lock().api_calls;
         sleep(RESYNC).await;
-        // The sweep lists the claims, and 100 Nodes get a watch.
-        assert_eq!(shared.lock().api_calls - before, HELD + 1 + 100);
+        // Jitter shortens each delay by up to a tenth.
+        let rate = (shared.lock().api_calls - before) as f64 / RESYNC.as_secs_f64();
+        assert!(rate <= 5.0 / 0.9, "{rate}");
+
+        time_until(&shared, |world| is_asked_to_go(world, "held-1") && is_asked_to_go(world, "held-99")).await;
+        let due = deadline.minus(fixtures::pod("any").grace);
+        assert!(shared.lock().now() <= due.plus(secs(3)), "{} is after {due}", shared.lock().now());
     });
 }
 
 #[test]
-fn a_claim_of_a_crowd_is_handed_to_another_replica_by_one_that_stops() {
-    for seed in 0..10 {
-        in_virtual_time(seed, async {
+fn one_of_many_held_claims_moves_within_five_seconds_of_being_let_go_whatever_becomes_of_the_leader() {
+    let (stopped, killed) = (Some(mins(2)), Some(mins(2)));
+    for plight in
+        [Plight { stops_after: stopped, ..Plight::default() }, Plight { killed_after: killed, ..Plight::default() }]
+    {
+        in_virtual_time(0, async {
             let shared = quiet_world();
-            shared.lock().any_block_is_a_crowd = true;
-            let id = occupied(&mut shared.lock(), "a", pinned);
-            start(&shared, 1).await;
-            replica::spawn(&shared, Plight { stops_after: Some(mins(1)), ..Plight::default() });
-            delete(&mut shared.lock(), &id);
-            sleep(mins(2)).await;
-            shared.after(Duration::ZERO, |world, _| world.tenants[0].pinned_until = Timestamp::MIN);
-            let took = time_until(&shared, |world| is_asked_to_go(world, "a")).await;
-            assert!(took <= secs(1), "seed {seed}: {took:?}");
+            hold_400(&shared);
+            replica::spawn(&shared, plight);
+            sleep(secs(5)).await;
+            replica::spawn(&shared, Plight::default());
+            sleep(mins(2) - secs(5)).await;
+            // Through the change of leader and its resync.
+            for index in 0..12 {
+                let pod = format!("held-{}", 399 - index * 3);
+                let_go(&shared, &pod);
+                let took = time_until(&shared, |world| is_asked_to_go(world, &pod)).await;
+                assert!(took <= secs(5), "{pod}: {took:?}");
+                sleep(secs(2)).await;
+            }
         });
     }
 }

@@ -8,7 +8,7 @@ use super::{
 use async_trait::async_trait;
 use jiff::Timestamp;
 use nodeclaim_reaper::{
-    message,
+    message::{self, Recipient},
     model::{Fault, Hint, Record, Uid, mins},
     queue::{Delivery, Message, Queue, RECEIVE_LIMIT, Receipt, VISIBILITY},
 };
@@ -29,10 +29,11 @@ pub struct Queued {
 
 impl World {
     pub fn enqueue(&mut self, message: Message, delay: Duration) {
-        let parsed = message::parse(&message.body, self.policy.key());
+        let (recipient, parsed) = message::open(&message.body);
         self.note(format_args!("send in {delay:?} {parsed:?}"));
         self.require(parsed.kind() != "malformed", format_args!("we sent a message that we cannot read: {parsed:?}"));
-        self.require(parsed.kind() != "foreign", format_args!("a message has crossed clusters: {parsed:?}"));
+        let has_crossed = matches!(&recipient, Recipient::Cluster(key) if key != self.policy.key().as_str());
+        self.require(!has_crossed, format_args!("a message has crossed clusters: {parsed:?}"));
         let (mut chain, mut must_continue) = (None, false);
         if let message::Body::Task(task) = parsed
             && let Hint::Claim { name, uid } = task.hint

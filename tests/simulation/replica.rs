@@ -1,26 +1,20 @@
-//! A replica of the production code, with its watch, its crashes and its stops.
+//! A replica of the production code, with its crashes and its stops.
 
 use super::{
-    STORM,
-    line::{Line, Plight, Service},
+    line::{Line, Plight},
     queue::Outcomes,
-    watches,
-    world::{Delta, Shared, chance, up_to},
+    world::{Shared, up_to},
 };
 use nodeclaim_reaper::{
     aws::{Buckets, Ec2, Ec2Api, OsShutdown, Share},
     cluster::{Cache, lease::QueueNames},
-    fleet::{Cluster, Consumer, Election, Lanes, Leader, Outbox, Publisher, Source, Worker},
-    model::{mins, secs},
-    policy::Mode,
+    fleet::{self, Cluster, Member, Outbox, Source, serve},
+    model::mins,
+    queue::Queue,
     telemetry::{Metrics, Telemetry},
 };
 use std::{future::pending, sync::Arc, time::Duration};
-use tokio::{
-    sync::mpsc,
-    task::JoinSet,
-    time::{Instant, sleep, timeout},
-};
+use tokio::{task::JoinSet, time::sleep};
 
 pub const RESYNC: Duration = mins(5);
 
@@ -46,16 +40,20 @@ pub fn spawn(world: &Shared, plight: Plight) {
 /// Runs a replica for good, restarting it after each crash or stop.
 pub async fn run(mut plight: Plight, start: impl Fn(Plight) -> Started) {
     loop {
-        let stops_after = plight.stops_after.take();
-        let Started { line, mut workers, services } = start(plight.clone());
+        let (stops_after, killed_after) = (plight.stops_after.take(), plight.killed_after.take());
+        let Started { line, mut workers, mut services } = start(plight.clone());
+        let sigkill = async { if let Some(span) = killed_after { sleep(span).await } else { pending().await } };
         let sigterm = async { if let Some(span) = stops_after { sleep(span).await } else { pending().await } };
         tokio::select! {
             biased;
             () = line.crashed.cancelled() => {}
+            () = sigkill => {}
             () = sigterm => stop(&line, &mut workers).await,
+            ended = services.join_next() => line.world.lock().require(false, format_args!("a task ended: {ended:?}")),
             ended = workers.join_next() => line.world.lock().require(false, format_args!("a task ended: {ended:?}")),
         }
         line.crashed.cancel();
+        line.stop.abandon.cancel();
         drop((workers, services));
         sleep(up_to(20)).await;
     }
@@ -93,105 +91,51 @@ pub fn cluster_with(line: &Line, ec2: Ec2, telemetry: Telemetry) -> Cluster {
     let (cache, world) = (Arc::new(Cache::new(telemetry.metrics.clone())), line.world.lock());
     let mut cluster = Cluster::new(world.policy.clone(), world.clock, telemetry, Arc::new(line.clone()), cache, ec2);
     cluster.outcomes = Some(Arc::new(Outcomes(line.clone())));
-    if world.any_block_is_a_crowd {
-        cluster.crowd.most_polled = 0;
-    }
+    cluster.lease = Some(Arc::new(line.clone()));
     cluster
 }
 
-pub fn name(line: &Line) -> String {
-    format!("replica-{}", line.world.lock().next_serial())
-}
-
-pub fn concurrency(line: &Line) -> usize {
-    if line.world.lock().punctual { 256 } else { *fastrand::choice(&[2, 16]).unwrap() }
-}
-
-pub fn election(line: &Line, cluster: &Arc<Cluster>, name: String) -> Option<Election> {
-    let queues = QueueNames { queue: Some("work".into()), events: None };
-    (cluster.policy.mode != Mode::Observe).then(|| Election::new(Arc::new(line.clone()), cluster.clone(), name, queues))
-}
-
-pub fn source(line: &Line) -> Source {
-    Source { queue: Arc::new(line.clone()), dead_letters: None, dependency: None }
+pub fn source(queue: Arc<dyn Queue>) -> Source {
+    Source { queue, dead_letters: None, dependency: None }
 }
 
 fn start(line: Line) -> Started {
-    let (cluster, shared) = (Arc::new(cluster(&line)), Arc::new(line.clone()));
+    let (account, queue) = (line.world.lock().account, Arc::new(line.clone()));
+    serve_all(line.clone(), vec![(account, cluster(&line))], queue.clone(), vec![source(queue)])
+}
+
+/// Each cluster comes with its account.
+pub fn serve_all(line: Line, clusters: Vec<(&str, Cluster)>, work: Arc<dyn Queue>, sources: Vec<Source>) -> Started {
+    let member = |(account, cluster): &(&str, Cluster)| {
+        let member = Member::new(&cluster.policy, cluster.telemetry.clone());
+        member.account.get_or_init(|| account.to_string());
+        Arc::new(member)
+    };
+    let (serial, clock, concurrency) = {
+        let mut world = line.world.lock();
+        let concurrency = if world.punctual { world.policy.concurrency } else { *fastrand::choice(&[2, 16]).unwrap() };
+        (world.next_serial(), world.clock, concurrency)
+    };
+    let outbox = Outbox::new(work);
+    let shared = Arc::new(fleet::Shared {
+        members: clusters.iter().map(member).collect(),
+        name: format!("replica-{serial}"),
+        queue_names: QueueNames { queue: Some("work".into()), events: None },
+        private_outbox: outbox.clone(),
+        outbox,
+        gauged: vec![],
+        spread: Arc::default(),
+        stop: line.stop.clone(),
+    });
     let (mut workers, mut services) = (JoinSet::new(), JoinSet::new());
-    let leader = Leader::new(Publisher::new(cluster.clone(), shared.clone()), RESYNC, RESYNC, vec![]);
-    workers.spawn(leader.run(election(&line, &cluster, name(&line)), line.stop.drain.clone()));
-    let concurrency = concurrency(&line);
-    let worker = Worker::new(cluster.clone(), Outbox::new(shared), Lanes::new(concurrency), RESYNC, line.stop.clone());
-    workers.spawn(Consumer::for_one(worker, concurrency).consume(source(&line)));
-    spawn_watches(&mut services, &line, cluster);
+    let consumer = shared.consumer(telemetry(), clock, concurrency);
+    for source in sources {
+        workers.spawn(consumer.clone().consume(source));
+    }
+    for (_, mut cluster) in clusters {
+        let shared = shared.clone();
+        cluster.policy.concurrency = concurrency;
+        services.spawn(async move { serve(cluster, &shared).await });
+    }
     Started { line, workers, services }
-}
-
-pub fn spawn_watches(services: &mut JoinSet<()>, line: &Line, cluster: Arc<Cluster>) {
-    services.spawn(watch(line.clone(), cluster.cache.clone()));
-    services.spawn(watches::budgets(line.clone(), cluster.cache.clone()));
-    // Where there is no Karpenter, later reads of its Lease would tell nothing new.
-    let watch_for = if line.world.lock().has_karpenter { Duration::MAX } else { STORM + secs(10) };
-    services.spawn(async move { _ = timeout(watch_for, cluster.watch_karpenter("karpenter", secs(60))).await });
-}
-
-/// Lists, then follows the changes until the watch breaks.
-async fn watch(line: Line, cache: Arc<Cache>) {
-    loop {
-        while line.has_lost(Service::Watch) {
-            sleep(secs(5)).await;
-        }
-        let (watcher, deltas) = mpsc::unbounded_channel();
-        {
-            let world = &mut *line.world.lock();
-            cache.load(world.claims.values().cloned().collect());
-            cache.load(world.nodes.values().cloned().collect());
-            cache.load(world.attachments.values().cloned().collect());
-            world.watchers.push(watcher.clone());
-        }
-        let prove = async {
-            loop {
-                cache.claims.freshness.demand.until_wanted().await;
-                let _ = watcher.send(Delta::CaughtUp(Instant::now()));
-                sleep(secs(1)).await;
-            }
-        };
-        tokio::select! {
-            biased;
-            () = follow(&line, &cache, deltas) => {}
-            never = prove => never,
-        }
-        // A watch that has died in silence takes this long to be noticed.
-        sleep(up_to(15)).await;
-        cache.claims.set_current(false);
-        sleep(up_to(5)).await;
-        line.thaw().await;
-    }
-}
-
-/// In order, as a watch is, and sometimes far behind.
-async fn follow(line: &Line, cache: &Cache, mut deltas: mpsc::UnboundedReceiver<Delta>) {
-    while let Some(delta) = deltas.recv().await {
-        let faults = line.world.lock().faults;
-        let is_change = !matches!(delta, Delta::CaughtUp(_));
-        if line.has_lost(Service::Watch) || is_change && chance(faults.relist) {
-            return line.world.lock().note(format_args!("a watch breaks"));
-        }
-        if is_change && chance(faults.stale_cache) {
-            sleep(up_to(20)).await;
-        }
-        line.thaw().await;
-        match delta {
-            Delta::Claim(claim, true) => cache.apply(claim),
-            Delta::Claim(claim, false) => cache.remove(Arc::new(claim)),
-            Delta::Node(node, true) => cache.apply(node),
-            Delta::Node(node, false) => cache.remove(Arc::new(node)),
-            Delta::Attachment(attachment, true) => cache.apply(attachment),
-            Delta::Attachment(attachment, false) => cache.remove(Arc::new(attachment)),
-            Delta::CaughtUp(at) => {
-                [&cache.claims.freshness, &cache.nodes.freshness].iter().for_each(|watch| watch.advance(at))
-            }
-        }
-    }
 }

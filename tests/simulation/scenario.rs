@@ -46,7 +46,6 @@ pub fn choose_faults(world: &mut World) {
     world.lossless = world.idyll || chance(0.35);
     world.zones_fail_filters = chance(0.5);
     world.may_watch = chance(0.85);
-    world.any_block_is_a_crowd = chance(0.2);
     if !world.punctual {
         world.faults = faults(world.lossless);
         // At the smallest share a describe waits 5 s for its token, and a terminate 20 s.

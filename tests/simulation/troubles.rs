@@ -3,7 +3,7 @@
 use super::{
     STORM,
     scenario::{launch, move_to_zone, register},
-    world::{Delta, Shared, World, chance, up_to},
+    world::{Shared, World, chance, up_to},
 };
 use jiff::Timestamp;
 use nodeclaim_reaper::{
@@ -47,11 +47,8 @@ pub fn afflict(world: &mut World, shared: &Shared, id: &InstanceId) {
             let node = tenant.node.clone();
             let attachment =
                 Attachment { meta: world.meta(&node, &[], secs(0)), node: node.clone(), volume: Some("data".into()) };
-            world.attachments.insert(node.clone(), attachment.clone());
-            shared.after(STORM, move |world, _| {
-                world.attachments.remove(&node);
-                world.announce(Delta::Attachment(attachment, false));
-            });
+            world.attachments.insert(node.clone(), attachment);
+            shared.after(STORM, move |world, _| world.detach(&node));
         }
         (11, _) => {
             claim.is_ec2 = false;

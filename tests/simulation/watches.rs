@@ -1,4 +1,4 @@
-//! The watches that a drain opens. They show every change, but may be late, break or be denied.
+//! The watch of one Node's pods. It shows every change, but may be late or break.
 
 use super::{
     line::{Line, Service},
@@ -6,11 +6,10 @@ use super::{
 };
 use futures::{StreamExt, stream};
 use nodeclaim_reaper::{
-    cluster::{Cache, Changes, Seen},
-    model::{Fault, Pod, secs},
+    cluster::{Changes, Seen},
+    model::{Fault, Pod},
 };
-use std::sync::Arc;
-use tokio::time::{sleep, sleep_until};
+use tokio::time::sleep;
 
 /// The first difference between `known` and `now`, which is then made to `known`.
 fn next_change(known: &mut Vec<Pod>, now: &[Pod]) -> Option<Seen<Pod>> {
@@ -44,34 +43,4 @@ pub fn pod_changes(line: Line, node: String, listed: Vec<Pod>) -> Changes<Pod> {
         }
     };
     stream::try_unfold((line, node, listed), next).boxed()
-}
-
-/// Never returns.
-pub async fn budgets(line: Line, cache: Arc<Cache>) {
-    let changed = line.world.lock().pods_changed.clone();
-    cache.budgets.demand.until_wanted().await;
-    while line.world.lock().may_watch {
-        let faults = line.world.lock().faults;
-        if chance(faults.relist) {
-            cache.budgets.forget();
-            sleep(up_to(10)).await;
-        } else if chance(faults.stale_cache) {
-            sleep(up_to(20)).await;
-        }
-        line.thaw().await;
-        let notified = changed.notified();
-        let (budgets, next_opening) = {
-            let world = line.world.lock();
-            let openings = world.tenants.iter().map(|tenant| tenant.pinned_until).filter(|at| *at > world.now());
-            let soon = world.now() + secs(3600);
-            (world.budgets(), world.clock.instant_of(openings.fold(soon, Ord::min)))
-        };
-        cache.budgets.load(budgets);
-        tokio::select! {
-            biased;
-            () = notified => {}
-            () = sleep_until(next_opening) => {}
-        }
-    }
-    std::future::pending().await
 }

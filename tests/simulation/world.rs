@@ -1,6 +1,6 @@
 //! The truth of one run, which replicas see only through faults.
 
-use super::queue::Queued;
+use super::{history::History, queue::Queued};
 use jiff::Timestamp;
 use nodeclaim_reaper::{
     cluster::lease::Lease,
@@ -20,7 +20,7 @@ use std::{
     time::Duration,
 };
 use tokio::{
-    sync::{Notify, mpsc::UnboundedSender},
+    sync::Notify,
     time::{Instant, sleep},
 };
 
@@ -92,15 +92,6 @@ pub struct Tenant {
     pub pinned_until: Timestamp,
 }
 
-#[derive(Clone)]
-pub enum Delta {
-    Claim(Claim, bool),
-    Node(Node, bool),
-    Attachment(Attachment, bool),
-    /// Every change before this has been delivered.
-    CaughtUp(Instant),
-}
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Party {
     Reaper,
@@ -127,7 +118,6 @@ pub struct World {
     pub share: Option<f64>,
     /// Whether RBAC lets us watch pods and budgets.
     pub may_watch: bool,
-    pub any_block_is_a_crowd: bool,
     /// Whether a disrupted zone fails every describe by filter.
     pub zones_fail_filters: bool,
     pub has_karpenter: bool,
@@ -148,7 +138,7 @@ pub struct World {
     pub machines: BTreeMap<InstanceId, Machine>,
     pub lease: Option<Renewal>,
     pub fleet_lease: Option<Lease>,
-    pub watchers: Vec<UnboundedSender<Delta>>,
+    pub history: History,
     pub messages: BTreeMap<u64, Queued>,
     pub message_ready: Arc<Notify>,
     /// Claims whose record has reached the outcomes queue.
@@ -188,7 +178,6 @@ impl Shared {
             punctual: false,
             share: None,
             may_watch: true,
-            any_block_is_a_crowd: false,
             zones_fail_filters: false,
             has_karpenter: false,
             karpenter_stays_up: true,
@@ -204,7 +193,7 @@ impl Shared {
             machines: BTreeMap::new(),
             lease: None,
             fleet_lease: None,
-            watchers: vec![],
+            history: History::default(),
             messages: BTreeMap::new(),
             message_ready: Arc::default(),
             recorded: BTreeSet::new(),
@@ -281,33 +270,33 @@ impl World {
         }
     }
 
-    pub fn announce(&mut self, delta: Delta) {
-        self.watchers.retain(|watcher| watcher.send(delta.clone()).is_ok());
-    }
-
     /// Stores it, or removes it if it is deleting and nothing holds it. A watch then shows its last stored state.
     pub fn put_claim(&mut self, mut claim: Claim) -> Claim {
-        claim.meta.version = self.next_serial().to_string();
+        let version = self.next_serial();
+        claim.meta.version = version.to_string();
         if claim.meta.deleted.is_some() && claim.meta.finalizers.is_empty() {
-            let last = self.claims.remove(&claim.meta.name).unwrap();
-            self.announce(Delta::Claim(last, false));
+            let mut last = self.claims.remove(&claim.meta.name).unwrap();
+            last.meta.version = version.to_string();
+            self.history.claims.add(version, last, false);
         } else {
             self.claims.insert(claim.meta.name.clone(), claim.clone());
-            self.announce(Delta::Claim(claim.clone(), true));
+            self.history.claims.add(version, claim.clone(), true);
         }
         claim
     }
 
     pub fn put_node(&mut self, mut node: Node) -> Node {
-        node.meta.version = self.next_serial().to_string();
+        let version = self.next_serial();
+        node.meta.version = version.to_string();
         if node.meta.deleted.is_some() && node.meta.finalizers.is_empty() {
-            let last = self.nodes.remove(&node.meta.name).unwrap();
+            let mut last = self.nodes.remove(&node.meta.name).unwrap();
+            last.meta.version = version.to_string();
             self.tenants.retain(|tenant| tenant.node != node.meta.name);
-            self.announce(Delta::Node(last, false));
+            self.history.nodes.add(version, last, false);
             self.detach(&node.meta.name);
         } else {
             self.nodes.insert(node.meta.name.clone(), node.clone());
-            self.announce(Delta::Node(node.clone(), true));
+            self.history.nodes.add(version, node.clone(), true);
         }
         node
     }
@@ -357,9 +346,11 @@ impl World {
         });
     }
 
-    fn detach(&mut self, node: &str) {
-        if let Some(attachment) = self.attachments.remove(node) {
-            self.announce(Delta::Attachment(attachment, false));
+    pub fn detach(&mut self, node: &str) {
+        if let Some(mut attachment) = self.attachments.remove(node) {
+            let version = self.next_serial();
+            attachment.meta.version = version.to_string();
+            self.history.attachments.add(version, attachment, false);
         }
     }
 

@@ -3,8 +3,8 @@
 use super::Object;
 use crate::model::{Budget, BudgetStatus, Limit};
 use k8s_openapi::apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString};
-use kube::core::Selector;
-use serde::Deserialize;
+use kube::core::{Expression, Selector};
+use serde::{Deserialize, Deserializer};
 
 #[derive(Deserialize)]
 pub struct BudgetObject(Object<BudgetSpec, WireBudgetStatus>);
@@ -35,18 +35,24 @@ struct BudgetCondition {
     reason: String,
 }
 
+impl<'de> Deserialize<'de> for Budget {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        BudgetObject::deserialize(deserializer).map(BudgetObject::into_budget)
+    }
+}
+
+/// No label has one of no values.
+fn selecting_nothing() -> Selector {
+    Expression::In(String::new(), [].into()).into()
+}
+
 impl BudgetObject {
-    /// Its namespace and name.
-    pub fn key(&self) -> (String, String) {
-        (self.0.metadata.namespace.clone(), self.0.metadata.name.clone())
-    }
-
-    pub fn version(&self) -> String {
-        self.0.metadata.resource_version.clone()
-    }
-
     /// `None` for one that selects nothing.
     pub fn read(self) -> Option<Budget> {
+        Some(self.into_budget()).filter(|budget| budget.selector != selecting_nothing())
+    }
+
+    fn into_budget(self) -> Budget {
         let Object { metadata, spec, status } = self.0;
         let limit = match (spec.max_unavailable, spec.min_available) {
             (Some(IntOrString::Int(most)), _) => Limit::MaxUnavailable(most.to_string()),
@@ -55,8 +61,8 @@ impl BudgetObject {
             (None, Some(IntOrString::String(least))) => Limit::MinAvailableShare(least),
             (None, None) => Limit::Unset,
         };
-        Some(Budget {
-            selector: Selector::try_from(spec.selector?).ok()?,
+        Budget {
+            selector: spec.selector.and_then(|selector| selector.try_into().ok()).unwrap_or_else(selecting_nothing),
             generation: metadata.generation,
             limit,
             manager: metadata.controller(),
@@ -74,6 +80,6 @@ impl BudgetObject {
             name: metadata.name,
             uid: metadata.uid,
             version: metadata.resource_version,
-        })
+        }
     }
 }

@@ -12,9 +12,10 @@ pub use self::core::VolumeClaim;
 pub use budget::BudgetObject;
 pub use karpenter::{AnyObject, ShiftEvent};
 
+use super::PodChange;
 use crate::model::{Meta, TimeExt, Uid, Workload, mins, read_time};
 use jiff::Timestamp;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use std::{collections::BTreeMap, time::Duration};
 
 /// More than any clock is wrong by.
@@ -132,5 +133,12 @@ impl Labelled {
 
     pub fn label(mut self, key: &str) -> Option<String> {
         self.metadata.labels.remove(key)
+    }
+}
+
+impl<'de> Deserialize<'de> for PodChange {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Labelled { metadata } = Labelled::deserialize(deserializer)?;
+        Ok(Self { uid: metadata.uid, version: metadata.resource_version })
     }
 }

@@ -1,17 +1,17 @@
-//! The posts that are about no one claim. The Lease keeps their ids, so that the next leader does not repeat them.
+//! The posts that are about no one claim. Each leaves an Event with its id, so that the next leader does not repeat it.
 
 use crate::{
-    fleet::Cluster,
-    model::{Instance, Post, PostType, TimeExt, secs},
-    policy::Survey,
+    fleet::cluster::Cluster,
+    model::{Code, Fault, Instance, ObjectRef, Post, PostType, TimeExt},
+    policy::{KubeEvent, Survey},
+    runtime::{BELIEVED_FOR, RECHECK},
 };
-use std::time::Duration;
-use tokio::time::sleep;
-use tracing::warn;
+use tokio::time::{Instant, sleep};
+use tracing::{debug, warn};
 
-/// Bounds the Lease's annotation. The oldest orphans come first.
+/// Bounds the posts of one sweep. The oldest orphans come first.
 const MOST_ORPHANS: usize = 200;
-const LOOK_EVERY: Duration = secs(2);
+const POSTED: &str = "PostedToWebhook";
 
 pub async fn orphans(cluster: &Cluster, survey: &Survey) {
     let post = |orphan: &Instance| Post {
@@ -19,21 +19,21 @@ pub async fn orphans(cluster: &Cluster, survey: &Survey) {
         ..new_post(cluster, PostType::Orphan, orphan.id.as_str())
     };
     // An orphan drops out of the list whenever its NodePool is launching, and must not be posted anew afterwards.
-    let mut current: Vec<_> = survey.undecided.iter().map(post).collect();
-    current.retain(|post| cluster.posted.lock().contains(&post.id));
-    current.extend(survey.orphans.iter().map(post));
-    current.truncate(MOST_ORPHANS);
-    post_new(cluster, PostType::Orphan, current).await;
+    let undecided: Vec<_> = survey.undecided.iter().map(|instance| post(instance).id).collect();
+    post_new(cluster, PostType::Orphan, survey.orphans.iter().take(MOST_ORPHANS).map(post).collect(), &undecided).await;
 }
 
 /// Never returns.
 pub async fn takeovers(cluster: &Cluster) {
+    let mut last = None;
     loop {
-        if let Some(since) = cluster.karpenter.down_since() {
+        last.take_if(|(_, at): &mut (_, Instant)| at.elapsed() >= BELIEVED_FOR);
+        if let Some(since) = cluster.karpenter.down_since().filter(|since| last.is_none_or(|(last, _)| last != *since))
+        {
             let post = new_post(cluster, PostType::Takeover, &since.as_second().to_string());
-            post_new(cluster, PostType::Takeover, vec![post]).await;
+            last = post_new(cluster, PostType::Takeover, vec![post], &[]).await.then(|| (since, Instant::now()));
         }
-        sleep(LOOK_EVERY).await;
+        sleep(RECHECK).await;
     }
 }
 
@@ -45,20 +45,41 @@ fn new_post(cluster: &Cluster, r#type: PostType, name: &str) -> Post {
     Post::new(r#type, id_prefix(cluster, r#type) + name, cluster.clock.now().whole())
 }
 
-/// `current` are all of that type that still hold. The others are forgotten.
-async fn post_new(cluster: &Cluster, r#type: PostType, current: Vec<Post>) {
+/// Says whether all are in the queue. Posts of that type are forgotten unless they are `current` or to be `kept`.
+async fn post_new(cluster: &Cluster, r#type: PostType, current: Vec<Post>, kept: &[String]) -> bool {
     if cluster.webhook.is_none() {
-        return;
+        return true;
     }
     let prefix = id_prefix(cluster, r#type);
-    cluster.posted.lock().retain(|id| !id.starts_with(&prefix) || current.iter().any(|post| post.id == *id));
-    for post in current {
-        if cluster.posted.lock().contains(&post.id) {
-            continue;
+    let still_holds = |id: &String| kept.contains(id) || current.iter().any(|post| post.id == *id);
+    cluster.posted.lock().retain(|id| !id.starts_with(&prefix) || still_holds(id));
+    post_each(cluster, current)
+        .await
+        .inspect_err(|fault| warn!(%fault, "cannot queue a post for the webhook yet"))
+        .is_ok()
+}
+
+async fn post_each(cluster: &Cluster, posts: Vec<Post>) -> Result<(), Fault> {
+    let noted = match cluster.api.event_messages(POSTED).await {
+        Err(fault) if fault.code == Code::Denied => vec![],
+        noted => noted?,
+    };
+    for post in posts {
+        let is_noted = noted.contains(&post.id);
+        if !is_noted && !cluster.posted.lock().contains(&post.id) {
+            cluster.queue_post(&post).await?;
         }
-        if let Err(fault) = cluster.queue_post(&post).await {
-            return warn!(%fault, "cannot queue a post for the webhook yet");
+        cluster.posted.lock().insert(post.id.clone());
+        // The API server drops an Event after an hour, and it is then made again.
+        if !is_noted && let Err(fault) = note(cluster, post.id).await {
+            debug!(%fault, "cannot note a post, so the next leader may repeat it");
         }
-        cluster.posted.lock().insert(post.id);
     }
+    Ok(())
+}
+
+async fn note(cluster: &Cluster, id: String) -> Result<(), Fault> {
+    let uid = env!("CARGO_PKG_NAME").parse().map_err(Fault::permanent)?;
+    let about = ObjectRef { api_version: "v1", kind: "Namespace", namespace: None, name: "default".into(), uid };
+    cluster.writer(None).notify(&about, &KubeEvent { warning: false, ..KubeEvent::warning(POSTED, id) }).await
 }

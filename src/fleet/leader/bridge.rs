@@ -3,9 +3,9 @@
 use super::Publisher;
 use crate::{
     cluster::{Cache, Change},
-    fleet::Cluster,
+    fleet::cluster::Cluster,
     model::{Claim, Hint, Node, Task, TimeExt, secs},
-    policy::maintenance_due,
+    policy::{maintenance_due, round_of_held},
     telemetry::Dropped,
 };
 use jiff::Timestamp;
@@ -28,7 +28,8 @@ pub struct Bridge {
 }
 
 impl Bridge {
-    pub fn new(publisher: Publisher, resync_interval: Duration) -> Self {
+    pub fn new(publisher: Publisher) -> Self {
+        let resync_interval = publisher.cluster.policy.resync_interval;
         Self { changes: publisher.cluster.cache.subscribe(), publisher, resync_interval, missed: VecDeque::new() }
     }
 
@@ -68,15 +69,19 @@ impl Bridge {
             cluster.cache.take_overflow();
             let (now, next) = (cluster.clock.now(), Instant::now() + self.resync_interval);
             let expires = now.plus(self.resync_interval);
-            let hints = resync(&cluster, expires);
+            let (hints, mut held) = resync(&cluster, expires);
+            let found = hints.len() + held.len();
             if std::mem::take(&mut first) {
-                info!(found = hints.len(), "resynced");
+                info!(found, "resynced");
             } else {
-                debug!(found = hints.len(), "resynced");
+                debug!(found, "resynced");
             }
             tasks.extend(hints.into_iter().map(|hint| Task::of_resync(hint, now, expires)));
             let mut changes = vec![];
             loop {
+                while let Some((_, hint)) = held.pop_front_if(|(at, _)| *at <= Instant::now()) {
+                    tasks.push(Task::of_resync(hint, now, expires));
+                }
                 // The lead may end in the middle of a send, and come back to this replica.
                 self.missed = tasks.iter().filter(|task| !task.repeat).cloned().collect();
                 self.publisher.publish(std::mem::take(&mut tasks)).await;
@@ -86,6 +91,7 @@ impl Bridge {
                 }
                 tokio::select! {
                     biased;
+                    () = sleep_until(held.front().map_or(next, |(at, _)| *at)), if !held.is_empty() => {}
                     () = sleep_until(next) => break,
                     () = cluster.karpenter.takeover.notified() => break,
                     1.. = self.changes.recv_many(&mut changes, 1000) => {}
@@ -94,6 +100,8 @@ impl Bridge {
                     changes.drain(..).filter_map(|change| self.task_for(&change, cluster.clock.now(), expires)),
                 );
             }
+            // A cluster that is away must not get message after message that nobody can act on.
+            cluster.cache.until_current().await;
         }
     }
 
@@ -148,15 +156,16 @@ fn node_hint(cache: &Cache, node: &Node) -> Option<Hint> {
     needs_one.then(|| Hint::node(node))
 }
 
-fn resync(cluster: &Cluster, next: Timestamp) -> Vec<Hint> {
+/// What to send at once, and when to send for each held claim. Those may be thousands, so they are spread out.
+fn resync(cluster: &Cluster, next: Timestamp) -> (Vec<Hint>, VecDeque<(Instant, Hint)>) {
     let (mut claims, nodes) = (cluster.cache.claims.all(), cluster.cache.nodes.all());
     claims.retain(|claim| claim.is_terminating() || is_due(cluster, claim, next));
-    // Those that are moving wait for their message, and the blocked may be thousands.
-    claims.sort_by_key(|claim| claim.conditions.block_reason().is_some());
+    // Those that are moving wait for their message, and so may one whose deadline is near.
+    claims.sort_by_key(|claim| (claim.conditions.block_reason().is_some(), claim.deadline().unwrap_or(Timestamp::MAX)));
+    let (held, others): (Vec<_>, Vec<_>) = claims.iter().partition(|claim| claim.is_held());
+    let spacing = round_of_held(held.len(), cluster.policy.resync_interval).div_f64(held.len().max(1) as f64);
+    let held = held.iter().zip(0..).map(|(claim, nth)| (Instant::now() + spacing * nth, Hint::claim(claim)));
     let nodes = nodes.iter().filter(|node| node.meta.deleted.is_some() || node.is_being_ended_by_us());
-    claims
-        .iter()
-        .map(|claim| Hint::claim(claim))
-        .chain(nodes.filter_map(|node| node_hint(&cluster.cache, node)))
-        .collect()
+    let nodes = nodes.filter_map(|node| node_hint(&cluster.cache, node));
+    (others.iter().map(|claim| Hint::claim(claim)).chain(nodes).collect(), held.collect())
 }

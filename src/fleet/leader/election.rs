@@ -6,7 +6,7 @@
 use super::spread::{Held, Spread};
 use crate::{
     cluster::lease::{LASTS, Leader, Lease, LeaseStore, QueueNames, Trouble},
-    fleet::Cluster,
+    fleet::cluster::Cluster,
     model::{Code, Fault, secs},
     telemetry::Dependency,
 };
@@ -14,9 +14,9 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tracing::warn;
 
+/// The others read the Lease as often.
 const RENEW_EVERY: Duration = secs(2);
-const GIVE_UP_AFTER: Duration = secs(10);
-const POLL_EVERY: Duration = secs(2);
+const GIVE_UP_AFTER: Duration = LASTS.saturating_sub(RENEW_EVERY);
 
 pub struct Election {
     store: Arc<dyn LeaseStore>,
@@ -31,12 +31,18 @@ pub struct Election {
     last_led: Instant,
     /// Whether the holder was last seen to fill another queue than ours.
     conflict: bool,
-    spread: Option<Arc<Spread>>,
+    spread: Arc<Spread>,
     held: Option<Held>,
 }
 
 impl Election {
-    pub fn new(store: Arc<dyn LeaseStore>, cluster: Arc<Cluster>, me: String, queues: QueueNames) -> Self {
+    pub fn new(
+        store: Arc<dyn LeaseStore>,
+        cluster: Arc<Cluster>,
+        me: String,
+        queues: QueueNames,
+        spread: Arc<Spread>,
+    ) -> Self {
         Self {
             store,
             cluster,
@@ -46,14 +52,9 @@ impl Election {
             written: None,
             last_led: Instant::now(),
             conflict: false,
-            spread: None,
+            spread,
             held: None,
         }
-    }
-
-    /// For one of many clusters.
-    pub fn spread_by(self, spread: Arc<Spread>) -> Self {
-        Self { spread: Some(spread), ..self }
     }
 
     /// Returns once we lead, with how far back changes may have gone unpublished.
@@ -103,7 +104,7 @@ impl Election {
     fn next_poll(&self) -> Instant {
         let now = Instant::now();
         let expiry = self.seen.as_ref().map(|(_, first_seen)| *first_seen + LASTS).filter(|expiry| *expiry > now);
-        expiry.into_iter().fold(now + POLL_EVERY, Ord::min)
+        expiry.into_iter().fold(now + RENEW_EVERY, Ord::min)
     }
 
     fn holds(&self, lease: &Lease) -> bool {
@@ -136,10 +137,7 @@ impl Election {
         let zonal_shifts =
             self.cluster.known_shifts.merge(std::mem::take(&mut lease.zonal_shifts), self.cluster.clock.now());
 
-        if !self.holds(&lease) {
-            self.cluster.posted.lock().clone_from(&lease.posted);
-        }
-        lease.posted.clone_from(&self.cluster.posted.lock());
+        self.cluster.posted.lock().append(&mut lease.posted);
 
         let their_trouble = lease.leader.as_ref().and_then(|leader| leader.trouble);
         let is_anothers = lease.holder.is_some() && !self.holds(&lease) && !has_expired;
@@ -153,21 +151,21 @@ impl Election {
         // One that died or was in trouble may have stopped publishing long before that showed.
         let resigned = lease.holder.is_none() && their_trouble.is_none();
         let gap = if resigned { self.last_led.elapsed() + RENEW_EVERY } else { Duration::MAX };
-        let leases = self.spread.as_ref().map(|spread| spread.count() + usize::from(self.held.is_none()));
+        let leases = Some(self.spread.count() + usize::from(self.held.is_none()));
         let leader = Leader { holder: self.me.clone(), queues: self.queues.clone(), trouble, leases };
         let lease = Lease { holder: Some(self.me.clone()), leader: Some(leader), zonal_shifts, ..lease };
         self.written = Some(self.store.write(lease).await?);
-        self.held = self.spread.as_deref().map(Spread::hold);
+        self.held = Some(self.spread.hold());
         Ok(Some(gap))
     }
 
     /// Whether we take the Lease from a replica of our fleet that has more than its share.
     fn relieves(&self, leader: Option<&Leader>) -> bool {
-        let (Some(spread), Some(leader)) = (&self.spread, leader) else { return false };
+        let Some(leader) = leader else { return false };
         let is_our_fleet = leader.queues.queue.is_some() && leader.queues.queue == self.queues.queue;
         is_our_fleet
             && self.cluster.telemetry.health.readiness().is_ok()
-            && leader.leases.is_some_and(|theirs| spread.takes_from(theirs))
+            && leader.leases.is_some_and(|theirs| self.spread.takes_from(theirs))
     }
 
     /// It does not fail `/readyz`, since that would hang a rolling update that changes the queue.

@@ -8,27 +8,24 @@ mod spread;
 mod sweep;
 
 pub use election::Election;
-pub use publisher::Publisher;
 pub use spread::Spread;
 
+use super::{cluster::Cluster, stop::RETURN_WITHIN};
 use crate::{
-    cluster::lease::Trouble,
-    model::{mins, secs},
-    policy::Mode,
-    queue::Queue,
-    telemetry::Metrics,
+    cluster::lease::Trouble, model::secs, policy::Mode, queue::Queue, runtime::BELIEVED_FOR, telemetry::Metrics,
 };
 use bridge::Bridge;
-use std::{sync::Arc, time::Duration};
+use publisher::Publisher;
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 use sweep::{Failures, sweep_regularly};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, info, warn};
 
-const RESIGN_WITHIN: Duration = secs(4);
 const DEPTH_EVERY: Duration = secs(30);
-/// Karpenter's Events last an hour.
-const ZONAL_SHIFTS_EVERY: Duration = mins(5);
 /// A routine new list is over sooner.
 const OUT_OF_DATE_FOR: Duration = secs(3);
 
@@ -42,15 +39,15 @@ pub struct Leader {
 
 struct Duties {
     publisher: Publisher,
-    sweep_interval: Duration,
     sweep_failures: Failures,
     gauged: Gauged,
 }
 
 impl Leader {
-    pub fn new(publisher: Publisher, resync_interval: Duration, sweep_interval: Duration, gauged: Gauged) -> Self {
-        let bridge = Bridge::new(publisher.clone(), resync_interval);
-        Self { bridge, duties: Duties { publisher, sweep_interval, sweep_failures: Failures::default(), gauged } }
+    pub fn new(cluster: Arc<Cluster>, work: Arc<dyn Queue>, gauged: Gauged) -> Self {
+        let publisher = Publisher::new(cluster, work);
+        let bridge = Bridge::new(publisher.clone());
+        Self { bridge, duties: Duties { publisher, sweep_failures: Failures::default(), gauged } }
     }
 
     /// With no election it leads by itself.
@@ -64,7 +61,7 @@ impl Leader {
             return;
         };
         stop.run_until_cancelled(self.campaign(&mut election)).await;
-        if let Ok(Err(fault)) = timeout(RESIGN_WITHIN, election.resign()).await {
+        if let Ok(Err(fault)) = timeout(RETURN_WITHIN, election.resign()).await {
             warn!(%fault, "cannot hand the Lease over; it will expire");
         }
     }
@@ -101,6 +98,7 @@ impl Duties {
                 () = self.lead() => {}
             }
             // The next leader exports these, and a sum over replicas must not count them twice.
+            self.publisher.cluster.is_led_here.store(false, Relaxed);
             let metrics = self.metrics();
             for gauge in [&metrics.leader, &metrics.orphans, &metrics.oldest_orphan] {
                 gauge.set(0);
@@ -152,10 +150,11 @@ impl Duties {
         info!("leading the bridge");
         self.metrics().leader.set((!self.publisher.is_failing()).into());
         let cluster = &self.publisher.cluster;
+        cluster.is_led_here.store(true, Relaxed);
         let assists = cluster.policy.mode == Mode::Assist;
         tokio::select! {
             biased;
-            () = sweep_regularly(&self.publisher, self.sweep_interval, &self.sweep_failures) => {}
+            () = sweep_regularly(&self.publisher, &self.sweep_failures) => {}
             () = export_depths(&self.gauged, self.metrics()), if !self.gauged.is_empty() => {}
             () = announce::takeovers(cluster), if assists && cluster.webhook.is_some() => {}
             () = self.follow_zonal_shifts(), if assists => {}
@@ -168,7 +167,7 @@ impl Duties {
             if let Err(fault) = self.publisher.cluster.zonal_shifts().await {
                 debug!(%fault, "cannot look for zonal shifts");
             }
-            sleep(ZONAL_SHIFTS_EVERY).await;
+            sleep(BELIEVED_FOR).await;
         }
     }
 }

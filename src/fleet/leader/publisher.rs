@@ -1,7 +1,7 @@
 //! Gets the leader's tasks into the work queue, and knows when that is failing.
 
 use crate::{
-    fleet::Cluster,
+    fleet::{cluster::Cluster, outbox::STUCK_AFTER},
     message,
     model::{Task, TimeExt, secs},
     queue::{Queue, send_patiently},
@@ -14,8 +14,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::error;
 
 const PARALLEL_SENDS: usize = 160;
-/// A send that takes this long counts as failing, and goes on counting for a while after it has ended.
-const SLOW_SEND: Duration = secs(5);
+/// A send that is stuck counts as failing, and goes on counting for this long after it has ended.
 const FAILING_FOR: Duration = secs(15);
 
 #[derive(Clone)]
@@ -57,11 +56,11 @@ impl Publisher {
     /// Waits out an outage of the queue, but not beyond the task's expiry.
     async fn send(&self, task: Task) -> bool {
         let message = message::encode(&task, self.cluster.policy.key()).into();
-        let patience = task.expires.after(self.cluster.clock.now()).max(SLOW_SEND);
+        let patience = task.expires.after(self.cluster.clock.now()).max(STUCK_AFTER);
         let note_failure = || *self.failed_at.lock() = Some(Instant::now());
         let while_slow = async {
             loop {
-                sleep(SLOW_SEND).await;
+                sleep(STUCK_AFTER).await;
                 note_failure();
             }
         };

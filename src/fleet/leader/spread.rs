@@ -2,13 +2,10 @@
 //!
 //! A leader writes on each Lease how many it holds, and a replica that holds at least two fewer takes one.
 
-use crate::model::secs;
+use crate::runtime::RECHECK;
 use parking_lot::Mutex;
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 use tokio::time::Instant;
-
-/// Time for the loser to notice, and to write its new count on its other Leases.
-const BETWEEN_TAKES: Duration = secs(5);
 
 #[derive(Default)]
 pub struct Spread {
@@ -34,7 +31,8 @@ impl Spread {
     /// Whether to take a Lease from a replica that holds that many.
     pub(super) fn takes_from(&self, theirs: usize) -> bool {
         let mut last_taken = self.last_taken.lock();
-        let takes = self.count() + 2 <= theirs && last_taken.is_none_or(|at| at.elapsed() >= BETWEEN_TAKES);
+        // The loser needs time to notice, and to write its new count on its other Leases.
+        let takes = self.count() + 2 <= theirs && last_taken.is_none_or(|at| at.elapsed() >= RECHECK);
         if takes {
             *last_taken = Some(Instant::now());
         }

@@ -1,14 +1,16 @@
 //! The periodic comparison of EC2 with the cluster, which finds what no message reported.
 
 use super::{Publisher, announce};
-use crate::model::{Fault, Instance, Task, TimeExt, mins, secs};
+use crate::{
+    model::{Fault, Instance, Task, TimeExt, secs},
+    runtime::BELIEVED_FOR,
+};
 use parking_lot::Mutex;
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use tracing::{error, warn};
 
 const AFTER_FAILURE: Duration = secs(30);
-const FAILURES_COUNT_FOR: Duration = mins(5);
 /// How many orphans are logged where there are too many to believe.
 const EXAMPLES: usize = 20;
 
@@ -18,7 +20,7 @@ pub struct Failures(Mutex<Option<(u32, Instant)>>);
 
 impl Failures {
     pub fn are_lasting(&self) -> bool {
-        self.0.lock().is_some_and(|(count, at)| count >= 2 && at.elapsed() < FAILURES_COUNT_FOR)
+        self.0.lock().is_some_and(|(count, at)| count >= 2 && at.elapsed() < BELIEVED_FOR)
     }
 
     fn note<T>(&self, result: &Result<T, Fault>) {
@@ -35,7 +37,8 @@ enum Swept {
 }
 
 /// Never returns.
-pub async fn sweep_regularly(publisher: &Publisher, interval: Duration, failures: &Failures) {
+pub async fn sweep_regularly(publisher: &Publisher, failures: &Failures) {
+    let interval = publisher.cluster.policy.sweep_interval;
     loop {
         let swept = sweep(publisher, interval).await;
         failures.note(&swept);

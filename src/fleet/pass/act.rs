@@ -5,9 +5,9 @@ use super::{
     log::{Effect, log},
 };
 use crate::{
-    aws::{Departure, Guard, Target},
+    aws::{Guard, Target},
     cluster::{Changed, Writer},
-    fleet::Cluster,
+    fleet::cluster::Cluster,
     model::{
         Claim, Class, Code, Eviction, Fault, Hint, InstanceId, InstanceState, Node, Pod, Record, TimeExt, Uid, secs,
     },
@@ -119,7 +119,6 @@ impl Cluster {
                 facts.answers.posted = Some(result.is_ok());
                 Ok(effect_of(&result, "cannot queue a post for the webhook yet"))
             }
-            Action::NoteProgress(_) if !self.progress_events.try_take() => Ok(Effect::None),
             Action::Notify(event) | Action::NoteProgress(event) => Ok(notify(&writer, event, facts).await),
             Action::Terminate(attempt, allowance) => self.terminate(*attempt, *allowance, facts, send_by).await,
             Action::Record(record) => {
@@ -148,11 +147,8 @@ impl Cluster {
         send_by: Option<Instant>,
     ) -> Result<Effect, Fault> {
         let (Some(instance), Some(send_by)) = (facts.instance(), send_by) else { return Err(Fault::stale()) };
-        let departure = Departure {
-            nodepool: instance.nodepool.as_ref().map(|nodepool| format!("{}/{nodepool}", self.policy.key())),
-            began: facts.claim().and_then(|claim| claim.meta.deleted).unwrap_or(facts.task.since),
-        };
-        let target = Target { id: instance.id.clone(), attempt, allowance, departure };
+        let nodepool = format!("{}/{}", self.policy.key(), instance.nodepool.as_deref().unwrap_or_default());
+        let target = Target { id: instance.id.clone(), attempt, allowance, nodepool };
         let result = self.ec2.terminate(&target, &mut Reasons { cluster: self, facts, id: &target.id, send_by }).await;
         let effect = match &result {
             Ok(()) => {

@@ -1,10 +1,11 @@
-//! One log line for each action.
+//! One log line for each action, and for the end of a pass.
 
+use super::Pass;
 use crate::{
-    model::{ObjectRef, Pod, printable},
-    policy::{Action, KubeEvent},
+    model::{ClusterName, Hint, ObjectRef, Pod, printable},
+    policy::{Action, Facts, KubeEvent, Outcome, Policy, Wait},
 };
-use tracing::{debug, info, warn};
+use tracing::{Span, debug, error_span, info, warn};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Effect {
@@ -54,5 +55,39 @@ pub fn log(action: &Action, effect: Effect) {
         | Action::Terminate(..)
         | Action::ReleaseNode(_)
         | Action::ReleaseClaim => announce(None),
+    }
+}
+
+/// At the level of errors, so that no log level drops these fields.
+pub fn span(facts: &Facts, policy: &Policy) -> Span {
+    let instance = facts.instance_id().map_or("", |id| id.as_str());
+    let cluster = policy.entry.as_ref().map(ClusterName::as_str);
+    error_span!(parent: None, "pass", cluster, claim = claim_name(facts), instance)
+}
+
+fn claim_name(facts: &Facts) -> String {
+    if let Some(claim) = facts.claim() {
+        claim.meta.name.clone()
+    } else if let Hint::Claim { name, .. } = &facts.task.hint {
+        printable(name)
+    } else if let Hint::Follow { record } = &facts.task.hint {
+        record.name.as_deref().map(printable).unwrap_or_default()
+    } else {
+        String::new()
+    }
+}
+
+pub fn outcome(Pass { facts, step, outcome, .. }: &Pass) {
+    match outcome {
+        // A command shows its own progress.
+        _ if facts.order.is_some() => {}
+        Outcome::Done => {}
+        Outcome::Ignored(why) => debug!(why, "ignored"),
+        Outcome::Paused(pause) => match &pause.block {
+            None if pause.wait == Wait::Error => warn!(%step, detail = pause.detail, "retrying after an error"),
+            None => debug!(%step, detail = pause.detail, "waiting"),
+            Some(block) if facts.task.memory.blocked == Some(block.reason) => {}
+            Some(block) => warn!(%step, reason = %block.reason, detail = block.message, "blocked"),
+        },
     }
 }

@@ -2,15 +2,14 @@
 
 mod act;
 mod dry_run;
-mod log;
+pub(super) mod log;
 mod read;
 
-use super::{Cluster, WakeUp};
+use super::cluster::Cluster;
 use crate::{
-    model::{Claim, Class, Code, Fault, Task, TimeExt},
-    policy::{self, Awaited, Decision, Facts, Need, Outcome, Preview, Status, Step},
+    model::{Claim, Class, Code, Fault},
+    policy::{self, Context, Decision, Facts, Need, Next, Outcome, Preview, Status, Step},
 };
-use jiff::Timestamp;
 use std::time::Duration;
 use tracing::debug;
 
@@ -23,44 +22,24 @@ pub struct Pass {
     pub facts: Facts,
     pub step: Step,
     pub outcome: Outcome,
-    /// What would end its pause, and when that ends anyway.
-    awaited: Option<(Awaited, Option<Timestamp>)>,
-}
-
-impl Pass {
-    fn failed(facts: Facts, step: Step, fault: &Fault) -> Self {
-        Self { facts, step, outcome: Outcome::failed(fault), awaited: None }
-    }
-
-    pub fn can_be_woken(&self) -> bool {
-        self.awaited.is_some()
-    }
-
-    /// What follows if this process carries the chain on by itself, unless the chain ends here.
-    pub fn wake_up(&self, now: Timestamp) -> Option<WakeUp> {
-        let delay = self.outcome.delay()?;
-        let poll = policy::redelivery(delay, fastrand::f64());
-        let (task, _) = self.successor_after(Duration::ZERO, now)?;
-        let (awaited, ends) = self.awaited.clone().unzip();
-        // A block may lift in a way that no watch shows, so it is looked at by the clock too.
-        let at = if matches!(self.outcome, Outcome::Retry { .. }) { ends } else { None };
-        Some(WakeUp { task, awaited, at: at.unwrap_or(Some(now.plus(poll))), poll, lasted: delay.lasted })
-    }
-
-    /// The next message of the chain and its delay, unless the chain ends here.
-    pub fn successor(&self, now: Timestamp) -> Option<(Task, Duration)> {
-        let delay = policy::redelivery(self.outcome.delay()?, fastrand::f64());
-        self.successor_after(delay, now)
-    }
-
-    pub(super) fn successor_after(&self, delay: Duration, now: Timestamp) -> Option<(Task, Duration)> {
-        Some((policy::successor(&self.facts, self.step, &self.outcome, delay, now)?, delay))
-    }
+    /// `None` where nothing is left to do.
+    pub next: Option<Next>,
 }
 
 impl Cluster {
-    pub async fn pass(&self, mut facts: Facts) -> Pass {
-        facts.answers.failure = self.catch_up(&mut facts).await.err();
+    /// Only the scheduler calls this.
+    pub(super) async fn pass(&self, mut facts: Facts) -> Pass {
+        let (step, outcome) = self.go_through_rounds(&mut facts).await;
+        let cx = Context { facts: &facts, policy: &self.policy, now: self.clock.now() };
+        let next = outcome.pause().map(|pause| Next::after(cx, pause, fastrand::f64()));
+        let pass = Pass { facts, step, outcome, next };
+        log::outcome(&pass);
+        pass
+    }
+
+    async fn go_through_rounds(&self, facts: &mut Facts) -> (Step, Outcome) {
+        let failed = |step, fault: &Fault| (step, Outcome::failed(step, fault, self.clock.now()));
+        facts.answers.failure = self.catch_up(facts).await.err();
         let mut step = Step::Inspect;
         let (mut rounds, mut stale_rounds, mut pods_asked) = (0, 0, 0);
         while rounds < MAX_ROUNDS {
@@ -70,12 +49,12 @@ impl Cluster {
                 (rounds, stale_rounds) = (0, 0);
             }
             rounds += 1;
-            let decision = match self.decide(&mut facts).await {
+            let decision = match self.decide(facts).await {
                 Ok(decision) => decision,
-                Err(fault) => return Pass::failed(facts, Step::Inspect, &fault),
+                Err(fault) => return failed(Step::Inspect, &fault),
             };
             step = decision.step();
-            let stopped_by = match self.act(decision.actions(), &mut facts).await {
+            let stopped_by = match self.act(decision.actions(), facts).await {
                 Ok(()) => None,
                 Err(fault) if fault.class == Class::Stale && stale_rounds < MAX_STALE_ROUNDS => {
                     stale_rounds += 1;
@@ -84,7 +63,7 @@ impl Cluster {
                 }
                 Err(fault) if fault.class != Class::Stale && matches!(fault.code, Code::Conflict | Code::NotFound) => {
                     debug!(%fault, "reading again");
-                    match self.reread(&mut facts).await {
+                    match self.reread(facts).await {
                         Ok(()) => continue,
                         Err(fault) => Some(fault),
                     }
@@ -94,13 +73,11 @@ impl Cluster {
             // The first failure gets a round in which to be written on the claim.
             if stopped_by.is_some() && facts.answers.failure.is_none() {
                 facts.answers.failure = stopped_by;
-            } else if let Some(outcome) = decision.outcome(&facts, stopped_by.as_ref()) {
-                let is_as_planned = stopped_by.is_none() && outcome.delay().is_some() && !facts.answers.dry_run;
-                return Pass { facts, step, outcome, awaited: decision.awaited().filter(|_| is_as_planned) };
+            } else if let Some(outcome) = decision.outcome(facts, stopped_by.as_ref()) {
+                return (step, outcome);
             }
         }
-        let fault = Fault::unavailable("the objects kept changing during the pass");
-        Pass::failed(facts, step, &fault)
+        failed(step, &Fault::unavailable("the objects kept changing during the pass"))
     }
 
     /// Where a terminating claim stands. It only reads.

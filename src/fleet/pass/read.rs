@@ -3,13 +3,13 @@
 use crate::{
     aws::Urgency,
     cluster::is_newer,
-    fleet::Cluster,
-    model::{Budget, Claim, Fault, Hint, InstanceId, Node, Provider, Reason, Task, Uid},
+    fleet::cluster::Cluster,
+    model::{Budget, Claim, Fault, Hint, InstanceId, Node, Provider, Task, Uid},
     policy::{Facts, Heartbeat, Need},
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 use tokio::time::Instant;
@@ -28,7 +28,7 @@ impl Cluster {
         };
         let mut facts = Facts::new(task, self.karpenter.state());
         self.set_claim(&mut facts, claim);
-        facts.observed.is_crowded = self.crowd.is_there(&self.cache);
+        facts.observed.held_claims = self.held_claims.load(Relaxed);
         facts
     }
 
@@ -208,8 +208,6 @@ impl Cluster {
     }
 
     async fn read_pods(&self, facts: &mut Facts) -> Result<(), Fault> {
-        let _turn =
-            if facts.observed.is_crowded && can_wait(facts) { self.crowd.reads.acquire().await.ok() } else { None };
         let asked_at = self.clock.now();
         let (mut pods, mut versions) = (vec![], vec![]);
         for node in facts.nodes() {
@@ -230,11 +228,11 @@ impl Cluster {
         let namespaces: BTreeSet<_> = pods.iter().map(|pod| &pod.namespace).collect();
         let mut budgets = vec![];
         for namespace in namespaces {
-            let watched = (need == Need::WatchedBudgets).then(|| self.cache.budgets.of_namespace(namespace));
-            budgets.extend(match watched.flatten() {
-                Some(watched) => watched,
-                None => self.api.budgets(namespace).await?,
-            });
+            if need == Need::WatchedBudgets && self.cache.budgets.feed.is_current() {
+                budgets.extend(self.cache.budgets.keyed(namespace).into_iter().map(Arc::unwrap_or_clone));
+            } else {
+                budgets.extend(self.api.budgets(namespace).await?);
+            }
         }
         (facts.observed.budgets, facts.observed.budgets_have_coverage) = (Some(budgets), false);
         Ok(())
@@ -305,12 +303,8 @@ impl Cluster {
 
 /// Whether this is only another look, by the clock, at something that is blocked or failing.
 fn can_wait(facts: &Facts) -> bool {
-    let is_blocked_in_a_crowd =
-        facts.observed.is_crowded && facts.claim().is_some_and(|claim| claim.conditions.block().is_some());
-    // Nothing watches a tenant's block while its pass waits, so that pass must not.
-    let reason = facts.claim().and_then(|claim| claim.conditions.block_reason());
-    let is_held = matches!(reason, Some(Reason::PodDisruptionBudget | Reason::DoNotDisrupt));
-    facts.task.repeat && !facts.task.hint.is_event() && (facts.was_in_trouble() && !is_held || is_blocked_in_a_crowd)
+    let is_blocked = facts.claim().is_some_and(|claim| claim.conditions.block_reason().is_some());
+    facts.task.repeat && !facts.task.hint.is_event() && (is_blocked || facts.was_in_trouble())
 }
 
 fn instance_id(facts: &Facts) -> Result<InstanceId, Fault> {

@@ -1,38 +1,29 @@
 //! One message, from its body to its acknowledgement.
 
 use super::{
-    Consumer, Source, Worker,
-    follow_up::FollowUp,
-    lanes::Origin,
-    receive::LEAVE_TO_OTHERS,
-    route::{Assigned, Route},
-    task::Handled,
+    Consumer, Source,
+    route::{Assigned, Route, route},
 };
 use crate::{
-    model::{Class, Fate, Fault, printable},
+    fleet::scheduler::Origin,
+    model::{Class, Fate, Fault, Hint, printable},
     queue::{Delivery, Message, RECEIVE_LIMIT, Receipt, VISIBILITY},
-    runtime::Outage,
+    runtime::{Outage, RECHECK},
 };
 use futures::{StreamExt, TryStreamExt, stream};
 use std::{convert::Infallible, time::Duration};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep};
 use tracing::{debug, error, warn};
 
-const SETTLE_ATTEMPTS: usize = 3;
-
 impl Consumer {
-    pub(super) async fn handle(&self, source: &Source, delivery: Delivery) -> Option<FollowUp> {
+    /// `room_left` is how many more messages the replica can hold.
+    pub(super) async fn handle(&self, source: &Source, delivery: Delivery, room_left: usize) {
         let Delivery { message, receipt, is_redelivery, weight } = delivery;
-        let (kind, route) = self.clusters.route(&message.body, source, self.clock.now());
+        let (kind, route) = route(&self.members, &message.body, source, self.clock.now());
         let metrics = route.metrics().unwrap_or_else(|| self.telemetry.metrics.clone());
-        let mut follow_up = None;
         let act = async {
             let tasks = match route {
                 Route::Tasks(tasks) => tasks,
-                Route::OnceCurrent(worker) => match self.news_once_current(&worker, source, &message).await {
-                    Some(tasks) => tasks,
-                    None => return Ok(Fate::Returned),
-                },
                 Route::Post(worker, post) => return worker.post(&post).await,
                 Route::PutBack(waiting) => return self.put_back(source, message, waiting).await,
                 Route::Ignore => return Ok(Fate::Ignored),
@@ -40,9 +31,7 @@ impl Consumer {
             };
             // A pass may take minutes, and has no use for the body.
             drop((message, weight));
-            let fate;
-            (fate, follow_up) = self.work_on(tasks, is_redelivery).await?;
-            Ok(fate)
+            self.work_on(tasks, if is_redelivery { Origin::Redelivery } else { Origin::Message }, room_left).await
         };
         let act_or_leave = async {
             match act.await {
@@ -60,7 +49,6 @@ impl Consumer {
         if let Err(fault) = settle(&*receipt, fate).await {
             warn!(%fault, "cannot settle a message; it will be delivered again");
         }
-        follow_up
     }
 
     async fn keep_hidden(&self, receipt: &dyn Receipt) -> Infallible {
@@ -74,23 +62,18 @@ impl Consumer {
         }
     }
 
-    /// It reads the body again afterwards, since that is smaller to hold than its hints.
-    async fn news_once_current(&self, worker: &Worker, source: &Source, message: &Message) -> Option<Vec<Assigned>> {
-        let until_current = self.stop.drain.run_until_cancelled(worker.cluster.cache.until_current());
-        let Ok(Some(())) = timeout(LEAVE_TO_OTHERS, until_current).await else { return None };
-        let (_, Route::Tasks(tasks)) = self.clusters.route(&message.body, source, self.clock.now()) else {
-            return None;
+    async fn work_on(&self, tasks: Vec<Assigned>, origin: Origin, room_left: usize) -> Result<Fate, Fault> {
+        let [(worker, task)] = match <[Assigned; 1]>::try_from(tasks) {
+            Ok(one) => one,
+            Err(none) if none.is_empty() => return Ok(Fate::NotOurs),
+            Err(many) => return self.fan_out(many).await.map(|()| Fate::Done),
         };
-        Some(tasks)
-    }
-
-    async fn work_on(&self, tasks: Vec<Assigned>, is_redelivery: bool) -> Result<Handled, Fault> {
-        let origin = if is_redelivery { Origin::Redelivery } else { Origin::Message };
-        match <[Assigned; 1]>::try_from(tasks) {
-            Ok([(worker, task)]) => worker.run(task, origin).await,
-            Err(none) if none.is_empty() => Ok((Fate::NotOurs, None)),
-            Err(many) => self.fan_out(many).await.map(|()| (Fate::Done, None)),
+        let takes_anothers_room = room_left < self.kept_for_others() && worker.tasks_held() >= self.share();
+        // A Spot warning has two minutes.
+        if takes_anothers_room && !matches!(task.hint, Hint::Warning { .. }) {
+            return worker.defer(&task).await;
         }
+        Box::pin(worker.run(task, origin)).await
     }
 
     /// Gives each a message of its own.
@@ -116,15 +99,11 @@ impl Consumer {
 }
 
 async fn settle(receipt: &dyn Receipt, fate: Fate) -> Result<(), Fault> {
-    let (mut outage, mut attempts) = (Outage::default(), 0);
-    loop {
-        attempts += 1;
-        let result = if fate == Fate::Returned { receipt.release().await } else { receipt.ack().await };
-        match result {
-            Err(fault) if attempts < SETTLE_ATTEMPTS && fault.class == Class::Retryable => outage.pause(&fault).await,
-            result => return result,
-        }
-    }
+    let started = Instant::now();
+    let may_pass = |fault: &Fault| fault.class == Class::Retryable && started.elapsed() < RECHECK;
+    Outage::default()
+        .wait_out(may_pass, || if fate == Fate::Returned { receipt.release() } else { receipt.ack() })
+        .await
 }
 
 async fn leave_for_redrive(fault: &Fault) -> Fate {

@@ -1,9 +1,9 @@
-//! Delivers a post to the webhook. It takes no lane, so a dead endpoint holds up no termination.
+//! Delivers a post to the webhook. It takes no turn of the scheduler, so a dead endpoint holds up no termination.
 
 use super::Worker;
 use crate::{
     model::{Class, Fate, Fault, Post, TimeExt},
-    policy::{Delay, Pace, Wait, is_worth_posting, redelivery},
+    policy::{Pace, Wait, is_worth_posting},
     telemetry::Dropped,
 };
 use tracing::{error, warn};
@@ -32,9 +32,10 @@ impl Worker {
         if why.is_some() {
             warn!(id = post.id, fault = why, "a post to the webhook will be tried again");
         }
-        let at_least = fault.and_then(|fault| fault.retry_after);
-        let delay = Delay { at_least, ..Delay::paced(Pace::Slow, now.after(post.time)) };
-        self.outbox.send_post(cluster, post, redelivery(delay, fastrand::f64())).await?;
+        let at_least = fault.and_then(|fault| fault.retry_after).unwrap_or_default();
+        self.outbox
+            .send_post(cluster, post, Pace::SLOW.after(now.after(post.time), fastrand::f64()).max(at_least))
+            .await?;
         metrics.redeliveries.with_label_values(&[<&str>::from(Wait::Webhook)]).inc();
         Ok(Fate::Retry)
     }

@@ -1,7 +1,8 @@
 //! Polls a queue, as fast as the replica has room and is able to work.
 
-use super::{Consumer, Source, outbox::LARGE};
+use super::{Consumer, Source};
 use crate::{
+    fleet::outbox::LARGE,
     model::{Fault, secs},
     queue::{Delivery, RECEIVE_LIMIT},
     runtime::Outage,
@@ -17,14 +18,12 @@ use tokio::{
 /// Short enough that a shutdown can wait for it. SQS would hand messages to an abandoned poll.
 const LONG_POLL: Duration = secs(10);
 /// With ten messages a poll and 20 ms to SQS and back, this allows up to 8,000 a second.
-pub const MAX_POLLS: usize = 16;
-/// A replica that has been unable to work for this long gives back the events and the messages that it has not begun.
-pub const LEAVE_TO_OTHERS: Duration = secs(10);
+const MAX_POLLS: usize = 16;
 
 impl Consumer {
     /// Returns once it has been stopped and has settled every message that it took.
     pub async fn consume(self: Arc<Self>, source: Source) {
-        let room = Arc::new(Semaphore::new(self.room));
+        let room = Arc::new(Semaphore::new(self.room()));
         let source = Arc::new(source);
         let health = &self.telemetry.health;
         let (mut polls, mut handlers) = (FuturesUnordered::new(), JoinSet::new());
@@ -55,12 +54,10 @@ impl Consumer {
                     };
                     for delivery in deliveries {
                         let (consumer, source, permit) = (self.clone(), source.clone(), permits.split(1));
+                        let room_left = room.available_permits();
                         handlers.spawn(async move {
-                            let follow_up = Box::pin(consumer.handle(&source, delivery)).await;
+                            Box::pin(consumer.handle(&source, delivery, room_left)).await;
                             drop(permit);
-                            if let Some(follow_up) = follow_up {
-                                Box::pin(follow_up.run()).await;
-                            }
                         });
                     }
                 }
@@ -82,7 +79,8 @@ impl Consumer {
         wait: Duration,
     ) -> Option<(OwnedSemaphorePermit, Result<Vec<Delivery>, Fault>)> {
         let ready = async {
-            if !self.can_work() && timeout(LEAVE_TO_OTHERS, self.until_able()).await.is_err() {
+            // The others get what the broker has sent ahead to a replica that stays unable.
+            if !self.can_work() && timeout(LONG_POLL, self.until_able()).await.is_err() {
                 source.queue.give_back_prefetched().await;
                 self.until_able().await;
             }
@@ -94,7 +92,7 @@ impl Consumer {
 
     /// Without a current cache we cannot tell whose instance an event is about.
     fn can_work(&self) -> bool {
-        self.clusters.is_any_served() && !self.outbox.is_stuck()
+        self.members.iter().any(|member| member.served_by().is_some()) && !self.outbox.is_stuck()
     }
 
     async fn until_able(&self) {

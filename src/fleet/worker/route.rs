@@ -10,19 +10,12 @@ use crate::{
 use jiff::Timestamp;
 use std::sync::Arc;
 
-pub enum Clusters {
-    One(Arc<Worker>),
-    Many(Vec<Arc<Member>>),
-}
-
 pub type Assigned = (Arc<Worker>, Task);
 
 pub enum Route {
     /// None, for an event about somebody else's instance.
     Tasks(Vec<Assigned>),
     Post(Arc<Worker>, Box<Post>),
-    /// An event, while the only cluster cannot tell whether it is its own.
-    OnceCurrent(Arc<Worker>),
     PutBack(Waiting),
     Ignore,
     DeadLetter(String),
@@ -51,7 +44,7 @@ impl Route {
     pub fn metrics(&self) -> Option<Arc<Metrics>> {
         let telemetry = match self {
             Self::Tasks(tasks) => &tasks.first()?.0.cluster.telemetry,
-            Self::Post(worker, _) | Self::OnceCurrent(worker) => &worker.cluster.telemetry,
+            Self::Post(worker, _) => &worker.cluster.telemetry,
             Self::PutBack(Waiting::Unserved { member, .. }) => &member.telemetry,
             Self::PutBack(_) | Self::Ignore | Self::DeadLetter(_) => return None,
         };
@@ -59,71 +52,35 @@ impl Route {
     }
 }
 
-impl Clusters {
-    pub fn is_any_served(&self) -> bool {
-        match self {
-            Self::One(worker) => worker.cluster.cache.is_current(),
-            Self::Many(members) => members.iter().any(|member| member.served_by().is_some()),
-        }
-    }
-
-    /// With the kind of message that it is counted as.
-    pub fn route(&self, body: &[u8], source: &Source, now: Timestamp) -> (&'static str, Route) {
-        match self {
-            Self::One(worker) => {
-                let body = message::parse(body, worker.cluster.policy.key());
-                (body.kind(), to(worker, body))
+/// With the kind of message that it is counted as.
+pub fn route(members: &[Arc<Member>], body: &[u8], source: &Source, now: Timestamp) -> (&'static str, Route) {
+    let (recipient, body) = message::open(body);
+    let (kind, mut place) = (body.kind(), None);
+    match &recipient {
+        Recipient::Cluster(key) => match members.iter().find(|member| member.key.as_str() == key) {
+            Some(member) if matches!(body, Body::Task(_) | Body::Post(_)) => {
+                return (kind, to_member(member, body, source, now));
             }
-            Self::Many(members) => among(members, message::open(body), source, now),
-        }
+            Some(_) => {}
+            None if members.iter().all(|member| member.is_listed) && !matches!(body, Body::Malformed(_)) => {
+                return ("foreign", Route::PutBack(Waiting::UnknownCluster(key.clone())));
+            }
+            None if members.iter().all(|member| member.is_listed) => {}
+            None => {
+                let why = format!("the message is from cluster {key}'s fleet. Each cluster needs its own queue");
+                return ("foreign", Route::DeadLetter(why));
+            }
+        },
+        Recipient::AnyIn { account, region } => place = Some((account.as_str(), region.as_str())),
+        Recipient::Nobody => {}
     }
-}
-
-fn to(worker: &Arc<Worker>, body: Body) -> Route {
-    match body {
-        Body::Task(task) => {
-            Route::Tasks(vec![(worker.clone(), task.capped(worker.cluster.clock.now(), worker.longest_chain))])
-        }
-        Body::News(hints) if worker.cluster.cache.is_current() => {
-            Route::Tasks(hints.iter().filter_map(|hint| if_its_own(worker, hint)).collect())
-        }
-        Body::News(_) => Route::OnceCurrent(worker.clone()),
-        Body::Post(post) => Route::Post(worker.clone(), post),
-        body => for_no_cluster(body),
-    }
-}
-
-fn for_no_cluster(body: Body) -> Route {
-    match body {
+    let route = match body {
+        Body::News(hints) => to_owners(members.iter().filter(|member| member.may_be_in(place)), &hints),
         Body::Newer(version) => Route::PutBack(Waiting::NewerRelease(version)),
-        Body::Foreign(cluster) => Route::DeadLetter(format!(
-            "the message is from cluster {cluster}'s fleet. Each cluster needs its own queue"
-        )),
         Body::Malformed(why) => Route::DeadLetter(why),
-        Body::Task(_) | Body::Post(_) | Body::News(_) => Route::Tasks(vec![]),
-        Body::Lifecycle | Body::Other => Route::Ignore,
-    }
-}
-
-fn among(
-    members: &[Arc<Member>],
-    (recipient, body): (Recipient, Body),
-    source: &Source,
-    now: Timestamp,
-) -> (&'static str, Route) {
-    let kind = body.kind();
-    match (recipient, body) {
-        (Recipient::Cluster(key), body @ (Body::Task(_) | Body::Post(_))) => {
-            match members.iter().find(|member| member.key.as_str() == key) {
-                Some(member) => (kind, to_member(member, body, source, now)),
-                None => ("foreign", Route::PutBack(Waiting::UnknownCluster(key))),
-            }
-        }
-        (Recipient::AnyIn { account, region }, Body::News(hints)) => {
-            (kind, to_owners(members.iter().filter(|member| member.may_be_in(&account, &region)), &hints))
-        }
-        (_, body) => (kind, for_no_cluster(body)),
-    }
+        Body::Task(_) | Body::Post(_) | Body::Lifecycle | Body::Other => Route::Ignore,
+    };
+    (kind, route)
 }
 
 fn to_member(member: &Arc<Member>, body: Body, source: &Source, now: Timestamp) -> Route {
@@ -131,10 +88,13 @@ fn to_member(member: &Arc<Member>, body: Body, source: &Source, now: Timestamp) 
     // `observe` sends nothing to a shared queue, so what is there belongs to a replica that acts.
     let may_take = |worker: &Arc<Worker>| worker.cluster.policy.mode != Mode::Observe || source.is_private();
     match (member.served_by().filter(may_take), body) {
-        (Some(worker), body) => to(&worker, body),
+        (Some(worker), Body::Task(task)) => {
+            Route::Tasks(vec![(worker.clone(), task.capped(now, &worker.cluster.policy))])
+        }
+        (Some(worker), Body::Post(post)) => Route::Post(worker, post),
         (None, Body::Task(task)) if is_replaced(&task, now) => Route::Ignore,
         (None, Body::Task(task)) => unserved(is_irreplaceable(&task.hint) || matches!(task.hint, Hint::Follow { .. })),
-        (None, _) => unserved(true),
+        _ => unserved(true),
     }
 }
 

@@ -1,6 +1,6 @@
 //! Overrides budgets and do-not-disrupt by policy: warn each pod at stake, let the warning stand, then set a deadline.
 
-use super::{events, next::Next};
+use super::{due::Due, events};
 use crate::{
     model::{Annotation, Claim, ForceWarning, ObjectRef, Pod, Post, PostType, TimeExt, secs},
     policy::{
@@ -33,12 +33,12 @@ pub fn ask_admission(cx: Context, claim: &Claim, pause: &Pause) -> Result<Option
     Ok((!unasked.is_empty()).then(|| Action::TryEvict(unasked.into_iter().cloned().collect())))
 }
 
-pub fn next(cx: Context, claim: &Claim, pause: &Pause) -> Result<Next, Need> {
+pub fn next(cx: Context, claim: &Claim, pause: &Pause) -> Result<Due, Need> {
     let rule = cx.policy.force.rule(claim);
-    let Some(earliest) = earliest_force(cx, claim, pause) else { return Ok(Next::Nothing) };
+    let Some(earliest) = earliest_force(cx, claim, pause) else { return Ok(Due::Nothing) };
     let warn_from = earliest.minus(rule.warn_before);
     if cx.now < warn_from {
-        return Ok(Next::At(warn_from));
+        return Ok(Due::At(warn_from));
     }
 
     let at_stake = at_stake(cx, pause, rule, earliest.max(cx.now))?;
@@ -47,7 +47,7 @@ pub fn next(cx: Context, claim: &Claim, pause: &Pause) -> Result<Next, Need> {
     let due = earliest.max(warned_at.unwrap_or(cx.now.whole()).surely_plus(rule.warn_before));
     let deadline = due.max(cx.now).plus(rule.grace);
     if claim.deadline().is_some_and(|current| current <= deadline) {
-        return Ok(Next::Nothing);
+        return Ok(Due::Nothing);
     }
     if warned_at.is_none() {
         return Ok(warn(cx, claim, pause, &at_stake, rule, due));
@@ -55,10 +55,10 @@ pub fn next(cx: Context, claim: &Claim, pause: &Pause) -> Result<Next, Need> {
     // `observe` forgets its warnings, so it shows the force when one that was given on time would have stood.
     let due = if cx.facts.answers.dry_run { earliest } else { due };
     if cx.now < due {
-        return Ok(Next::At(due));
+        return Ok(Due::At(due));
     }
     if !cx.facts.observed.karpenter.replaces_nodes() {
-        return Ok(Next::Nothing);
+        return Ok(Due::Nothing);
     }
     force_in_turn(cx, claim, pause, rule)
 }
@@ -95,23 +95,23 @@ fn may_be_overridden(cx: Context, pause: &Pause) -> bool {
 }
 
 /// The Events first. The warning stands only from when all of them exist.
-fn warn(cx: Context, claim: &Claim, pause: &Pause, at_stake: &[&Pod], rule: ForceRule, due: Timestamp) -> Next {
+fn warn(cx: Context, claim: &Claim, pause: &Pause, at_stake: &[&Pod], rule: ForceRule, due: Timestamp) -> Due {
     let Some((warned, all_exist)) = &cx.facts.answers.warned else {
         let event = |pod: &Pod| events::of_force(claim, pod, due, due.plus(rule.grace), cx.now);
-        return Next::Now(vec![Action::WarnTenants(at_stake.iter().map(|pod| event(pod)).collect())]);
+        return Due::Now(vec![Action::WarnTenants(at_stake.iter().map(|pod| event(pod)).collect())]);
     };
     if !all_exist || at_stake.iter().any(|pod| !warned.contains(&pod.uid)) {
-        return Next::Nothing;
+        return Due::Nothing;
     }
     let warning = ForceWarning { at: cx.now.whole(), pods: warned.clone() };
     let post =
         Post { due: Some(due), ..posts::about(cx, claim, PostType::Warning, warning.at.as_second(), &pause.findings) };
     let mut actions = posts::with(cx, Action::Annotate, vec![Annotation::ForceWarning.json(&warning)], post);
     actions.push(Action::warn("ForceWarning", format!("Its pods have been warned, and it may be forced from {due}")));
-    Next::Now(actions)
+    Due::Now(actions)
 }
 
-fn force_in_turn(cx: Context, claim: &Claim, pause: &Pause, rule: ForceRule) -> Result<Next, Need> {
+fn force_in_turn(cx: Context, claim: &Claim, pause: &Pause, rule: ForceRule) -> Result<Due, Need> {
     let (force, key) = (&cx.policy.force, Annotation::ForceTurn);
     let progress = |other: &Claim| {
         if force.group(other) != force.group(claim) || !other.meta.has_finalizer() {
@@ -125,12 +125,12 @@ fn force_in_turn(cx: Context, claim: &Claim, pause: &Pause, rule: ForceRule) -> 
         }
     };
     Ok(match turn::ask(cx, claim, key, rule.limit, progress)? {
-        Turn::Take => Next::Now(vec![Action::Annotate(vec![key.at(cx.now)])]),
-        Turn::Wait => Next::At(cx.now.plus(secs(2))),
+        Turn::Take => Due::Now(vec![Action::Annotate(vec![key.at(cx.now)])]),
+        Turn::Wait => Due::At(cx.now.plus(secs(2))),
         Turn::StepBack if claim.meta.annotations.contains_key(&key) => {
-            Next::Now(vec![Action::Annotate(vec![(key, None)])])
+            Due::Now(vec![Action::Annotate(vec![(key, None)])])
         }
-        Turn::StepBack => Next::Nothing,
+        Turn::StepBack => Due::Nothing,
         Turn::Go => {
             let deadline = cx.now.plus(rule.grace).whole();
             let mut annotations = claim.shorten_deadline(deadline, "force_after", cx.now);
@@ -139,7 +139,7 @@ fn force_in_turn(cx: Context, claim: &Claim, pause: &Pause, rule: ForceRule) -> 
             let post = posts::about(cx, claim, PostType::Forced, deadline.as_second(), &pause.findings);
             let mut actions = posts::with(cx, Action::Force, annotations, Post { due: Some(deadline), ..post });
             actions.push(Action::warn("Forced", format!("force_after has set the deadline to {deadline}")));
-            Next::Now(actions)
+            Due::Now(actions)
         }
     })
 }

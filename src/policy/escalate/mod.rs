@@ -1,8 +1,8 @@
 //! What follows when a block lasts, whoever drives: its owners are told, then warned, and then it is forced.
 
+mod due;
 mod events;
 mod force;
-mod next;
 mod remind;
 mod tell;
 
@@ -14,7 +14,7 @@ use crate::{
         posts,
     },
 };
-use next::Next;
+use due::Due;
 
 /// Goes on from a plan that ends in a block, if something is due. Otherwise has it wake when something will be.
 pub fn escalate(cx: Context, claim: &Claim, mut plan: Plan) -> Planned {
@@ -34,11 +34,11 @@ pub fn escalate(cx: Context, claim: &Claim, mut plan: Plan) -> Planned {
     }
     for stage in [tell::events, tell::post, force::next, remind::events] {
         match stage(cx, claim, pause)? {
-            Next::Nothing => {}
-            Next::At(time) => *pause = pause.clone().waking_by(time),
+            Due::Nothing => {}
+            Due::At(time) => *pause = pause.clone().waking_by(time),
             // The block goes on the claim first.
-            Next::Now(_) if !plan.actions.is_empty() => return Ok(Plan::act(plan.step, plan.actions)),
-            Next::Now(actions) => return Ok(Plan::act(plan.step, actions)),
+            Due::Now(_) if !plan.actions.is_empty() => return Ok(Plan::act(plan.step, plan.actions)),
+            Due::Now(actions) => return Ok(Plan::act(plan.step, actions)),
         }
     }
     Ok(plan)

@@ -1,6 +1,6 @@
 //! Tells the owners of a block that has lasted, once for each pod and reason.
 
-use super::{events, next::Next};
+use super::{due::Due, events};
 use crate::{
     model::{Annotation, Claim, Finding, MAX_LISTED, PostType, TimeExt},
     policy::{action::Action, context::Context, facts::Need, pause::Pause, posts},
@@ -10,7 +10,7 @@ use crate::{
 const MAX_TOLD: usize = 4 * MAX_LISTED;
 
 /// An Event that could not be made is tried again by the next pass.
-pub fn events(cx: Context, claim: &Claim, pause: &Pause) -> Result<Next, Need> {
+pub fn events(cx: Context, claim: &Claim, pause: &Pause) -> Result<Due, Need> {
     let (mut told, mut untold) = untold(claim, pause, Annotation::Told);
     untold.retain(|finding| finding.pod.is_some());
     if let Some(not_now) = not_now(cx, claim, pause, &untold) {
@@ -19,18 +19,18 @@ pub fn events(cx: Context, claim: &Claim, pause: &Pause) -> Result<Next, Need> {
     let answer = |finding: &Finding| cx.facts.answers.notified.get(finding.pod_uid()?).copied();
     if untold.iter().any(|finding| answer(finding).is_none()) {
         let events = untold.iter().flat_map(|finding| events::of_block(claim, finding, cx.now));
-        return Ok(Next::Now(vec![Action::NotifyTenants(events.collect())]));
+        return Ok(Due::Now(vec![Action::NotifyTenants(events.collect())]));
     }
     if untold.iter().any(|finding| answer(finding) == Some(false)) {
-        return Ok(Next::Nothing);
+        return Ok(Due::Nothing);
     }
     told.extend(untold.into_iter().map(key));
-    Ok(Next::Now(vec![Action::Annotate(vec![Annotation::Told.json(&told)])]))
+    Ok(Due::Now(vec![Action::Annotate(vec![Annotation::Told.json(&told)])]))
 }
 
-pub fn post(cx: Context, claim: &Claim, pause: &Pause) -> Result<Next, Need> {
+pub fn post(cx: Context, claim: &Claim, pause: &Pause) -> Result<Due, Need> {
     if !cx.policy.has_webhook {
-        return Ok(Next::Nothing);
+        return Ok(Due::Nothing);
     }
     let (mut posted, unposted) = untold(claim, pause, Annotation::ToldWebhook);
     if let Some(not_now) = not_now(cx, claim, pause, &unposted) {
@@ -38,7 +38,7 @@ pub fn post(cx: Context, claim: &Claim, pause: &Pause) -> Result<Next, Need> {
     }
     let post = posts::about(cx, claim, PostType::Blocked, posted.len(), &pause.findings);
     posted.extend(unposted.into_iter().map(key));
-    Ok(Next::Now(posts::with(cx, Action::Annotate, vec![Annotation::ToldWebhook.json(&posted)], post)))
+    Ok(Due::Now(posts::with(cx, Action::Annotate, vec![Annotation::ToldWebhook.json(&posted)], post)))
 }
 
 /// The keys that the annotation lists, and the findings that it lacks.
@@ -49,13 +49,13 @@ fn untold<'a>(claim: &Claim, pause: &'a Pause, list: Annotation) -> (Vec<String>
     (told, untold)
 }
 
-fn not_now(cx: Context, claim: &Claim, pause: &Pause, untold: &[&Finding]) -> Option<Next> {
+fn not_now(cx: Context, claim: &Claim, pause: &Pause, untold: &[&Finding]) -> Option<Due> {
     if untold.is_empty() {
-        return Some(Next::Nothing);
+        return Some(Due::Nothing);
     }
     let shown_since = pause.block.as_ref().and_then(|block| claim.conditions.blocked_since(block.reason));
     let due = shown_since.unwrap_or(cx.now).plus(cx.policy.notify_after);
-    (cx.now < due).then_some(Next::At(due))
+    (cx.now < due).then_some(Due::At(due))
 }
 
 /// A stored format.

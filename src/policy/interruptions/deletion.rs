@@ -7,10 +7,10 @@ use crate::{
         context::Context,
         facts::Need,
         identity::Identity,
+        pace::Pace,
         pause::{Pause, Wait},
         phase::Step,
         plan::Plan,
-        retry::Pace,
         steps::inspect::{Inspection, inspect},
     },
 };
@@ -37,7 +37,7 @@ pub fn wait_for_replacements(cx: Context) -> Option<Plan> {
         return None;
     }
     let detail = "Karpenter is down, so nothing would replace the node";
-    Some(Plan::pause(Pause::new(Step::Inspect, Wait::Karpenter, cx.facts.task.since, detail).paced(Pace::Blocked)))
+    Some(Plan::pause(Pause::new(Step::Inspect, Wait::Karpenter, cx.facts.task.since, detail).paced(Pace::BLOCKED)))
 }
 
 /// Whether the block suggests that we are looking at the wrong cluster, region or account.

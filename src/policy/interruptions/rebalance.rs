@@ -7,10 +7,10 @@ use crate::{
         action::Action,
         config::OnRebalance,
         context::Context,
+        pace::Pace,
         pause::{Pause, Wait},
         phase::Step,
         plan::{Plan, Planned},
-        retry::Pace,
         turn::{self, Progress, Turn},
     },
 };
@@ -51,6 +51,6 @@ pub fn plan(cx: Context, claim: &Claim) -> Planned {
         Turn::Go => Plan::done(Step::Inspect, delete(Cause::RebalanceRecommendation, vec![])),
         Turn::Take => Plan::act(Step::Inspect, vec![Action::Annotate(vec![key.at(cx.now)])]),
         Turn::Wait => Plan::pause(pause),
-        Turn::StepBack => Plan::pause_after(vec![Action::Annotate(vec![(key, None)])], pause.paced(Pace::Blocked)),
+        Turn::StepBack => Plan::pause_after(vec![Action::Annotate(vec![(key, None)])], pause.paced(Pace::BLOCKED)),
     })
 }

@@ -35,7 +35,7 @@ pub fn evict<'a>(cx: Context<'a>, instance: &'a Instance) -> Result<Option<Unfin
     delete.retain(|pod| is_unasked(pod) && is_to_delete(pod));
     let mut evict = next_tier(cx, &pods);
     evict.retain(|pod| is_unasked(pod) && !cx.is_do_not_disrupt(pod));
-    if cx.is_one_of_a_crowd() {
+    if cx.goes_by_watched_budgets() {
         let (budgets, held) = (cx.budgets()?, cx.facts.claim().map(Claim::held_pods).unwrap_or_default());
         let was_refused = |pod: &Pod| held.iter().any(|held| held.uid == pod.uid && held.eviction_refused.is_none());
         evict.retain(|pod| !was_refused(pod) || predict(pod, budgets, cx.reading(), cx.now).is_empty());

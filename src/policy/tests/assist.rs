@@ -98,7 +98,7 @@ fn a_stuck_volume_is_named_beside_a_karpenter_that_writes_no_conditions() {
         facts.observed.kept_volumes = Some(vec![]);
         facts.task.memory.pods = Some(PodCount { count: 0, since: ago(secs(seconds)) });
         let outcome = decide(&facts, &Policy { mode: Mode::Assist, ..policy() }, NOW).unwrap().outcome(&facts, None);
-        if let Some(Outcome::Blocked { block, .. }) = outcome { Some(block.reason) } else { None }
+        outcome?.pause()?.block.as_ref().map(|block| block.reason)
     };
     assert_eq!((reason_after(29), reason_after(30)), (None, Some(Reason::VolumeAttachment)));
 }

@@ -7,9 +7,9 @@ fn no_time_in_a_message_makes_its_chain_last_for_good() {
     let far = Some(Timestamp::MAX);
     let mut task = Task::until(Hint::claim(&claim()), Timestamp::MAX, Timestamp::MAX);
     (task.memory.gone_since, task.memory.terminated_at, task.memory.failing_since) = (far, far, far);
-    let task = task.capped(NOW, mins(5));
+    let task = task.capped(NOW, &policy());
     assert_eq!((task.since, task.expires, task.memory.terminated_at), (NOW, NOW.plus(mins(15)), Some(NOW)));
-    assert_eq!(task.clone().capped(NOW.plus(mins(10)), mins(5)), task);
+    assert_eq!(task.clone().capped(NOW.plus(mins(10)), &policy()), task);
 }
 
 #[test]
@@ -36,7 +36,7 @@ fn a_command_waits_for_a_launch_that_may_be_its_orphans() {
     assert!(matches!(outcome(&facts), Some(Outcome::Ignored(why)) if why.contains("mid-launch")));
     facts.order =
         Some(Order { cause: Cause::Operator, by: "terminate".into(), deadline: None, overrides_admission: true });
-    assert!(matches!(outcome(&facts), Some(Outcome::Retry { wait: Wait::OrphanAge, .. })));
+    assert!(waits_for(outcome(&facts), Wait::OrphanAge));
 }
 
 #[test]
@@ -44,7 +44,7 @@ fn a_follow_that_cannot_check_a_cached_claim_is_retried() {
     let mut facts = deleting(mins(1), running(), |_| {});
     facts.answers.failure = Some(Fault::unavailable("refused"));
     facts.task.hint = Hint::Follow { record: Box::new(Record::of_claim(&claim(), &policy().cluster, NOW)) };
-    assert!(matches!(outcome(&facts), Some(Outcome::Retry { wait: Wait::Error, .. })));
+    assert!(waits_for(outcome(&facts), Wait::Error));
 }
 
 #[test]

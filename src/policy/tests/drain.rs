@@ -36,7 +36,7 @@ fn a_drain_that_a_budget_has_just_freed_is_not_stalled() {
     });
     let mut facts = with_pods(facts, vec![pod("web")]);
     facts.answers.evictions.insert(pod("web").uid, Eviction::Accepted);
-    assert!(matches!(outcome(&facts), Some(Outcome::Retry { wait: Wait::Drain, .. })));
+    assert!(waits_for(outcome(&facts), Wait::Drain));
 }
 
 #[test]

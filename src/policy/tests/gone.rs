@@ -136,7 +136,7 @@ fn seeing_the_instance_first_clears_the_evidence_of_a_miss() {
         |claim: &mut Claim| claim.conditions.set_block(Some(&Block::new(Reason::InstanceNotVisible, "")), ago(mins(1)));
     let facts = deleting(mins(1), running(), missed);
     assert_eq!(decide(&facts, &policy(), NOW).unwrap().actions(), [Action::SetConditions(Conditions::default())]);
-    assert_eq!(outcome(&facts), None);
+    assert!(outcome(&facts).is_none());
 }
 
 #[test]

@@ -54,6 +54,10 @@ fn outcome(facts: &Facts) -> Option<Outcome> {
     decide(facts, &policy(), NOW).unwrap().outcome(facts, None)
 }
 
+fn waits_for(outcome: Option<Outcome>, wait: Wait) -> bool {
+    matches!(outcome, Some(Outcome::Paused(pause)) if pause.wait == wait && pause.block.is_none())
+}
+
 fn releases(facts: &Facts, mode: Mode) -> bool {
     actions(facts, mode).contains(&"release_claim")
 }

@@ -1,9 +1,9 @@
 //! Reports the instances of a cluster that has gone. It ends none.
 
-use super::serve::Entry;
+use super::entry::{Entry, WHILE_AWAY};
 use crate::{
     aws::{Ec2, EksCluster},
-    model::{Class, Fault, secs},
+    model::{Class, Fault},
     policy::{InEks, Reached, sign_of_departure},
     telemetry::Dependency,
     webhook::Gone,
@@ -11,8 +11,6 @@ use crate::{
 use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 use tokio::time::{Instant, sleep};
 use tracing::{error, warn};
-
-const LOOK_EVERY: Duration = secs(30);
 
 /// What has been done about one departure.
 #[derive(Default)]
@@ -26,7 +24,7 @@ impl Entry {
     pub(super) async fn look_out_for_departure(&self, ec2: &Ec2, account: &str) {
         let (mut answered_at, mut report) = (Instant::now(), Report::default());
         loop {
-            sleep(LOOK_EVERY.min(self.connector.settings.replica.gone_after)).await;
+            sleep(WHILE_AWAY.min(self.connector.settings.replica.gone_after)).await;
             let sign = if self.is_silent().await {
                 self.sign(answered_at.elapsed()).await
             } else {

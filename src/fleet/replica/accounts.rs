@@ -2,7 +2,7 @@
 
 use crate::{
     aws::{Buckets, Ec2},
-    fleet::Connector,
+    fleet::connector::Connector,
     telemetry::{Health, Metrics, Telemetry},
 };
 use parking_lot::Mutex;

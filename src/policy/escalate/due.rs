@@ -3,7 +3,7 @@
 use crate::policy::action::Action;
 use jiff::Timestamp;
 
-pub enum Next {
+pub enum Due {
     Nothing,
     At(Timestamp),
     Now(Vec<Action>),

@@ -5,10 +5,10 @@ use crate::{
         Kube,
         lease::{Lease, QueueNames},
     },
-    model::{Fault, TimeExt, mins, secs},
+    model::{Fault, TimeExt, mins},
     queue::{Delivery, Message, Queue},
     runtime::{
-        Clock,
+        Clock, RECHECK,
         batch::{Batcher, Call, Caller, Shape, reply_each},
     },
 };
@@ -26,7 +26,6 @@ use tracing::warn;
 
 /// A fleet that has led this recently may only be restarting.
 const RESTART: Duration = mins(10);
-const LOOK_AGAIN: Duration = secs(5);
 /// Receives that end at about the same time share one look at the Leases.
 const LOOK: Shape = Shape { size: 100, linger: Duration::ZERO, spacing: Duration::from_millis(200), in_flight: 1 };
 
@@ -61,7 +60,7 @@ impl Queue for ObserverQueue {
     async fn receive(&self, wait: Duration) -> Result<Vec<Delivery>, Fault> {
         if !self.reading.load(Relaxed) && self.is_shared.submit(()).await? {
             self.queue.give_back_prefetched().await;
-            sleep(LOOK_AGAIN.min(wait)).await;
+            sleep(RECHECK.min(wait)).await;
             return Ok(vec![]);
         }
         self.reading.store(true, Relaxed);

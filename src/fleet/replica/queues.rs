@@ -1,11 +1,8 @@
 //! The queues of one replica.
 
-use super::{
-    Connector, Source,
-    leader::Gauged,
-    observer_queue::{ObserverQueue, Reachable},
-};
+use super::observer_queue::{ObserverQueue, Reachable};
 use crate::{
+    fleet::{connector::Connector, leader::Gauged, worker::Source},
     model::Fault,
     queue::{Memory, Queue},
     runtime::Outage,

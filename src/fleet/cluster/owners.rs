@@ -2,15 +2,12 @@
 
 use crate::{
     cluster::Api,
-    model::{Code, mins},
-    runtime::Recent,
+    model::Code,
+    runtime::{BELIEVED_FOR, Recent},
 };
 use parking_lot::Mutex;
-use std::time::Duration;
 use tokio::time::Instant;
 use tracing::debug;
-
-const READ_AGAIN_AFTER: Duration = mins(5);
 
 #[derive(Default)]
 pub struct KnownOwners(Mutex<Recent<String, (Option<String>, Instant)>>);
@@ -20,7 +17,7 @@ impl KnownOwners {
     pub async fn of(&self, namespace: &str, label: &str, api: &dyn Api) -> Option<String> {
         let known = self.0.lock().get(&namespace.to_owned()).cloned();
         let owner = match known {
-            Some((owner, at)) if at.elapsed() < READ_AGAIN_AFTER => return owner,
+            Some((owner, at)) if at.elapsed() < BELIEVED_FOR => return owner,
             Some((owner, _)) => owner,
             None => None,
         };

@@ -1,7 +1,7 @@
-//! What a worker sends: the next message of a chain, and bodies that it passes on.
+//! What a replica sends: the next message of a chain, and bodies that it passes on.
 
+use super::cluster::Cluster;
 use crate::{
-    fleet::Cluster,
     message,
     model::{Fault, Post, Task, secs},
     queue::{Message, Queue, send_patiently},
@@ -10,7 +10,7 @@ use std::{pin::pin, sync::Arc, time::Duration};
 use tokio::{sync::Semaphore, time::timeout};
 
 /// A replica whose send has taken this long leaves the queue to the others, since it could not continue a chain.
-const STUCK_AFTER: Duration = secs(5);
+pub const STUCK_AFTER: Duration = secs(5);
 /// Ten real messages are far smaller than this. What is larger is received and sent on one call at a time.
 pub const LARGE: usize = 128 * 1024;
 

@@ -11,9 +11,8 @@ use std::time::Duration;
 use tokio::{sync::Notify, time::sleep};
 use tracing::{info, warn};
 
-const POLL_EVERY: Duration = secs(3);
 /// Keeps an idle cluster under one request a second.
-const POLL_AMONG_MANY: Duration = secs(8);
+const POLL_EVERY: Duration = secs(8);
 
 #[derive(Default)]
 pub struct KarpenterWatch {
@@ -36,7 +35,8 @@ impl KarpenterWatch {
 
 impl Cluster {
     /// Never returns.
-    pub async fn watch_karpenter(&self, lease: &str, takeover_after: Duration) {
+    pub async fn watch_karpenter(&self) {
+        let (lease, takeover_after) = (&self.policy.karpenter_lease, self.policy.takeover_after);
         let mut watch = LeaseWatch::default();
         let mut was_failing = false;
         self.telemetry.metrics.show_karpenter(Karpenter::Unread);
@@ -55,7 +55,7 @@ impl Cluster {
                 *self.karpenter.last_renewal.lock() = Some(renewal.at);
             }
             was_failing = read.is_err();
-            sleep(if self.policy.entry.is_some() { POLL_AMONG_MANY } else { POLL_EVERY }).await;
+            sleep(POLL_EVERY).await;
         }
     }
 

@@ -2,15 +2,12 @@
 
 use crate::{
     cluster::Api,
-    model::{Code, Fault, ZonalShifts, secs},
-    runtime::Clock,
+    model::{Code, Fault, ZonalShifts},
+    runtime::{Clock, RECHECK},
 };
 use jiff::Timestamp;
-use std::time::Duration;
 use tokio::time::Instant;
 use tracing::warn;
-
-const READ_AGAIN_AFTER: Duration = secs(5);
 
 #[derive(Default)]
 pub struct KnownShifts {
@@ -22,7 +19,7 @@ impl KnownShifts {
     /// What the Events say now, with what was known before.
     pub async fn get(&self, api: &dyn Api, clock: Clock) -> Result<ZonalShifts, Fault> {
         let mut read_at = self.read_at.lock().await;
-        if read_at.is_none_or(|at| at.elapsed() > READ_AGAIN_AFTER) {
+        if read_at.is_none_or(|at| at.elapsed() > RECHECK) {
             match api.zonal_shifts().await {
                 Ok(news) => self.shifts.lock().learn(news, clock.now()),
                 // A fleet that is upgraded with its old RBAC keeps working.

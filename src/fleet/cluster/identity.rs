@@ -5,9 +5,9 @@ use super::Cluster;
 use crate::{
     aws::{Ec2, Region},
     cluster::{Cache, Kube},
-    model::{Fault, mins, secs},
+    model::{Fault, mins},
     policy::{EksDoubt, Identity, Policy, Sample},
-    runtime::SharedRead,
+    runtime::{Outage, RECHECK, SharedRead},
     telemetry::Dependency,
 };
 use futures::FutureExt;
@@ -18,13 +18,9 @@ use std::{
     },
     time::Duration,
 };
-use tokio::time::sleep;
 
-const UNMATCHED_FOR: Duration = secs(4);
-/// An API server keeps its address, and a hub may have many clusters to ask about.
-const EKS_ANSWER_LASTS: Duration = mins(1);
-/// Each look at a wrong cluster costs calls that the others of its account need.
-const LONGEST_PAUSE: Duration = secs(60);
+/// How often EKS is asked at most, and a wrong cluster is looked at. Both cost calls that the account's other clusters need.
+const SELDOM: Duration = mins(1);
 
 /// What can confirm a cluster that has no instance to match.
 #[derive(Default)]
@@ -39,7 +35,8 @@ pub enum Witness {
 #[derive(Default)]
 pub struct IdentityCheck {
     pub witness: Witness,
-    account_id_matches: AtomicBool,
+    /// A replica may learn that only after it has started.
+    pub account_id_matches: Arc<AtomicBool>,
     /// Credentials do not change account, so a match holds for the life of the process.
     matched: AtomicBool,
     last: SharedRead<Identity>,
@@ -51,7 +48,7 @@ impl IdentityCheck {
         self.account_id_matches.store(matches, Relaxed);
     }
 
-    pub(super) fn note_match(&self) {
+    pub fn note_match(&self) {
         self.matched.store(true, Relaxed);
     }
 
@@ -59,7 +56,7 @@ impl IdentityCheck {
         if self.matched.load(Relaxed) {
             return Ok(Identity::Matched);
         }
-        self.last.within(UNMATCHED_FOR, self.find(cache, ec2, policy)).await
+        self.last.within(RECHECK, self.find(cache, ec2, policy)).await
     }
 
     async fn find(&self, cache: &Cache, ec2: &Ec2, policy: &Policy) -> Result<Identity, Fault> {
@@ -69,7 +66,7 @@ impl IdentityCheck {
             self.matched.fetch_or(identity == Identity::Matched, Relaxed);
             return Ok(identity);
         }
-        let doubt = self.eks.within(EKS_ANSWER_LASTS, self.ask_witness(policy).boxed()).await;
+        let doubt = self.eks.within(SELDOM, self.ask_witness(policy).boxed()).await;
         Ok(match doubt.unwrap_or_else(|fault| Some(EksDoubt::Unanswered(fault))) {
             Some(eks) => Identity::Unconfirmed { account_id_matches: self.account_id_matches.load(Relaxed), eks },
             None => Identity::Vouched,
@@ -91,7 +88,7 @@ impl IdentityCheck {
 impl Cluster {
     /// One of many clusters is left alone until then, since its kubeconfig may be another's.
     pub async fn until_confirmed(&self) {
-        let mut pause = secs(1);
+        let mut outage = Outage::up_to(SELDOM);
         loop {
             self.cache.until_current().await;
             let doubt = match self.identity().await {
@@ -100,12 +97,12 @@ impl Cluster {
                 Err(fault) => Some(fault),
             };
             self.telemetry.health.report(Dependency::Identity, doubt.as_ref());
-            if doubt.is_none() {
-                return;
+            let Some(doubt) = doubt else { return };
+            // With nothing to describe, a look is free.
+            if self.cache.claims.all().is_empty() && self.cache.nodes.all().is_empty() {
+                outage.end();
             }
-            sleep(pause).await;
-            let was_free = self.cache.claims.all().is_empty() && self.cache.nodes.all().is_empty();
-            pause = if was_free { secs(1) } else { (pause * 2).min(LONGEST_PAUSE) };
+            outage.pause(&doubt).await;
         }
     }
 }

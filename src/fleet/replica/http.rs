@@ -1,7 +1,7 @@
 //! `/metrics`, `/healthz` and `/readyz`.
 
-use super::Member;
-use crate::{cluster::Cache, runtime::Clock, telemetry::Telemetry};
+use super::entry::Entry;
+use crate::{fleet::worker::Member, runtime::Clock, telemetry::Telemetry};
 use axum::{
     Router,
     extract::State,
@@ -11,46 +11,36 @@ use axum::{
 use prometheus::{Registry, TEXT_FORMAT, TextEncoder, proto::MetricFamily};
 use std::{collections::BTreeMap, sync::Arc};
 
-/// What the routes answer from. With many clusters, `telemetry` and `registry` hold what those share.
-pub struct Shown {
-    pub telemetry: Telemetry,
-    pub registry: Registry,
-    pub clusters: Clusters,
+/// What the routes answer from.
+struct Shown {
+    /// What the clusters share. The only cluster has the same.
+    telemetry: Telemetry,
+    members: Vec<Arc<Member>>,
+    registries: Vec<Registry>,
 }
 
-pub enum Clusters {
-    One(Arc<Cache>),
-    Many(Vec<(Arc<Member>, Registry)>),
-}
-
-pub fn routes(shown: Shown) -> Router {
+pub fn routes(fleet: &Telemetry, entries: &[Arc<Entry>]) -> prometheus::Result<Router> {
+    let members: Vec<_> = entries.iter().map(|entry| entry.member.clone()).collect();
+    let of_the_fleet = members.iter().any(|member| member.is_listed).then(|| fleet.metrics.registry_of_the_fleet());
+    let registries = entries.iter().map(|entry| entry.member.telemetry.metrics.registry(&entry.policy));
+    let registries = registries.chain(of_the_fleet).collect::<Result<_, _>>()?;
     let metrics = async |State(shown): State<Arc<Shown>>| {
         let text = TextEncoder::new().encode_to_string(&shown.gather());
         text.map(|text| ([(CONTENT_TYPE, TEXT_FORMAT)], text)).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
     };
-    Router::new()
+    Ok(Router::new()
         .route("/metrics", get(metrics))
         .route("/healthz", get(async |State(shown): State<Arc<Shown>>| answer(shown.telemetry.health.liveness())))
         .route("/readyz", get(async |State(shown): State<Arc<Shown>>| shown.readiness()))
-        .with_state(Arc::new(shown))
+        .with_state(Arc::new(Shown { telemetry: fleet.clone(), members, registries })))
 }
 
 impl Shown {
     fn gather(&self) -> Vec<MetricFamily> {
-        let members = match &self.clusters {
-            Clusters::One(cache) => {
-                take_readings(&self.telemetry, Some(cache));
-                return self.registry.gather();
-            }
-            Clusters::Many(members) => members,
-        };
-        for (member, _) in members {
-            take_readings(&member.telemetry, member.worker.lock().as_ref().map(|worker| &worker.cluster.cache));
-        }
+        self.members.iter().for_each(|member| take_readings(member));
         // The text format allows each name once.
         let mut families = BTreeMap::<String, MetricFamily>::new();
-        let registries = members.iter().map(|(_, registry)| registry).chain([&self.registry]);
-        for mut family in registries.flat_map(Registry::gather) {
+        for mut family in self.registries.iter().flat_map(Registry::gather) {
             let series = family.take_metric();
             families.entry(family.name().into()).or_insert(family).mut_metric().extend(series);
         }
@@ -60,9 +50,8 @@ impl Shown {
     /// A replica that serves any cluster is of use, and a rollout must not hang on one that is away.
     fn readiness(&self) -> (StatusCode, String) {
         let own = self.telemetry.health.readiness();
-        let Clusters::Many(members) = &self.clusters else { return answer(own) };
         let (mut served, mut lines) = (0, own.clone().err().unwrap_or_default());
-        for (member, _) in members {
+        for member in &self.members {
             match member.telemetry.health.readiness() {
                 Ok(()) => served += 1,
                 Err(why) => {
@@ -76,9 +65,11 @@ impl Shown {
     }
 }
 
-fn take_readings(Telemetry { metrics, health }: &Telemetry, cache: Option<&Arc<Cache>>) {
+fn take_readings(member: &Member) {
+    let Telemetry { metrics, health } = &member.telemetry;
     metrics.show_health(health);
-    metrics.count_claims(&cache.map(|cache| cache.terminating()).unwrap_or_default(), Clock::System.now());
+    let terminating = member.worker.lock().as_ref().map(|worker| worker.cluster.cache.terminating());
+    metrics.count_claims(&terminating.unwrap_or_default(), Clock::System.now());
 }
 
 fn answer(check: Result<(), String>) -> (StatusCode, String) {
@@ -91,7 +82,7 @@ fn answer(check: Result<(), String>) -> (StatusCode, String) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{fleet::tasks::Tasks, telemetry::Health};
+    use crate::{fleet::replica::tasks::Tasks, telemetry::Health};
 
     #[tokio::test]
     async fn a_background_task_that_ends_fails_healthz() {

@@ -1,29 +1,40 @@
 //! All that belongs to one cluster: its settings, its clients, and what this process has learned about it.
 
-use super::{
-    crowd::Crowd, identity::IdentityCheck, karpenter::KarpenterWatch, owners::KnownOwners, wake_up::Watches,
-    zonal_shifts::KnownShifts,
-};
+mod identity;
+mod karpenter;
+mod owners;
+mod zonal_shifts;
+
+pub use identity::Witness;
+
 use crate::{
     aws::Ec2,
-    cluster::{Api, Cache, Workloads, Writer, is_newer},
+    cluster::{Api, Cache, Workloads, Writer, is_newer, lease::LeaseStore},
     message,
     model::{Claim, Fault, Instance, ObjectRef, Post, ZonalShifts, secs},
     policy::{Identity, KubeEvent, Policy, Survey},
     queue::Queue,
-    runtime::{Bucket, Clock, SharedRead},
+    runtime::{Clock, SharedRead},
     telemetry::Telemetry,
     webhook::Webhook,
 };
+use identity::IdentityCheck;
+use karpenter::KarpenterWatch;
+use owners::KnownOwners;
 use parking_lot::Mutex;
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize},
+    },
+    time::Duration,
+};
 use tokio::{sync::Semaphore, time::Instant};
+use zonal_shifts::KnownShifts;
 
 /// Each Node may always have one eviction in flight, and all Nodes together this many more.
 const FURTHER_EVICTIONS: usize = 32;
-/// Enough for 50 claims. Beyond that they would be a quarter of the API server's work for a termination.
-const PROGRESS_EVENTS_AT_ONCE: f64 = 150.0;
-const PROGRESS_EVENTS_A_SECOND: f64 = 1.0;
 /// When launches fail, claims come by the thousand. They share one survey for this long.
 const CLAIMLESS_LASTS: Duration = secs(10);
 
@@ -39,7 +50,12 @@ pub struct Cluster {
     /// Where posts wait for the webhook, which is the work queue.
     pub posts: Option<Arc<dyn Queue>>,
     pub webhook: Option<Arc<Webhook>>,
-    /// The ids of the leader's own posts, as the Lease keeps them.
+    /// The fleet's Lease. A command has none.
+    pub lease: Option<Arc<dyn LeaseStore>>,
+    pub(super) is_led_here: AtomicBool,
+    /// How many claims show that a budget or `do-not-disrupt` holds them.
+    pub(super) held_claims: AtomicUsize,
+    /// The ids of the leader's own posts that this replica knows to have been made.
     pub(super) posted: Mutex<BTreeSet<String>>,
     pub(super) known_owners: KnownOwners,
     pub(super) workloads: Workloads,
@@ -47,9 +63,6 @@ pub struct Cluster {
     pub(super) karpenter: KarpenterWatch,
     pub(super) known_shifts: KnownShifts,
     pub(super) further_evictions: Semaphore,
-    pub(super) progress_events: Bucket,
-    pub crowd: Crowd,
-    pub(super) watches: Watches,
     unseen_claims: SharedRead<Arc<[Arc<Claim>]>>,
     claimless: SharedRead<Arc<[Instance]>>,
 }
@@ -73,6 +86,9 @@ impl Cluster {
             outcomes: None,
             posts: None,
             webhook: None,
+            lease: None,
+            is_led_here: false.into(),
+            held_claims: 0.into(),
             posted: Mutex::default(),
             known_owners: KnownOwners::default(),
             workloads: Workloads::default(),
@@ -80,9 +96,6 @@ impl Cluster {
             karpenter: KarpenterWatch::default(),
             known_shifts: KnownShifts::default(),
             further_evictions: Semaphore::new(FURTHER_EVICTIONS),
-            progress_events: Bucket::new(PROGRESS_EVENTS_AT_ONCE, PROGRESS_EVENTS_A_SECOND),
-            crowd: Crowd::default(),
-            watches: Watches::default(),
             unseen_claims: SharedRead::default(),
             claimless: SharedRead::default(),
         }
