@@ -11,6 +11,7 @@ pub mod message;
 pub mod model;
 pub mod policy;
 pub mod queue;
+pub mod report;
 pub mod runtime;
 pub mod settings;
 pub mod telemetry;

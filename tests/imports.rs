@@ -3,9 +3,10 @@
 use std::{collections::BTreeMap, fs, path::Path};
 
 /// Each may use only those before it.
-const FOLDERS: [&str; 12] = [
+const FOLDERS: [&str; 13] = [
     "model",
     "policy",
+    "report",
     "runtime",
     "telemetry",
     "message",
@@ -65,19 +66,25 @@ fn a_folder_uses_only_those_before_it() {
 }
 
 #[test]
-fn the_policy_has_no_circle() {
-    let mut uses = BTreeMap::new();
-    for path in fs::read_dir(source("policy")).unwrap().map(|entry| entry.unwrap().path()) {
-        let name = path.file_stem().unwrap().to_str().unwrap().to_owned();
-        if name != "mod" && name != "tests" {
-            let mut used = names_after(if path.is_dir() { "policy::" } else { "super::" }, &code(&path));
-            used.retain(|other| *other != name);
-            uses.insert(name, used);
+fn the_policy_and_the_fleet_have_no_circle() {
+    for (folder, user, used_one) in [("policy", "decide", "termination"), ("fleet", "serve", "scheduler")] {
+        let mut uses = BTreeMap::new();
+        for path in fs::read_dir(source(folder)).unwrap().map(|entry| entry.unwrap().path()) {
+            let name = path.file_stem().unwrap().to_str().unwrap().to_owned();
+            if name != "mod" && name != "tests" {
+                let top = if path.is_dir() { path.join("mod.rs") } else { path.clone() };
+                let mut used =
+                    [names_after("super::", &code(&top)), names_after(&format!("{folder}::"), &code(&path))].concat();
+                used.retain(|other| *other != name);
+                let hidden = used.iter().find(|name| name.starts_with(char::is_uppercase));
+                assert_eq!(hidden, None, "{folder}/{name} must name the module that this is in");
+                uses.insert(name, used);
+            }
         }
+        assert!(uses[user].contains(&used_one.into()), "no import of {folder}/{user} was read");
+        while let Some(leaf) = uses.iter().find(|(_, used)| used.iter().all(|name| !uses.contains_key(name))) {
+            uses.remove(&leaf.0.clone());
+        }
+        assert!(uses.is_empty(), "these of {folder} are in a circle, or use one: {:?}", uses.keys());
     }
-    assert!(uses["decide"].contains(&"own".into()) && uses["steps"].contains(&"phase".into()));
-    while let Some(leaf) = uses.iter().find(|(_, used)| used.iter().all(|name| !uses.contains_key(name))) {
-        uses.remove(&leaf.0.clone());
-    }
-    assert!(uses.is_empty(), "these are in a circle, or use one: {:?}", uses.keys());
 }

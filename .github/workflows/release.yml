@@ -23,6 +23,10 @@ jobs:
           grep -Fx "version: $version" config/helm/Chart.yaml
           grep -Fx "appVersion: $version" config/helm/Chart.yaml
 
+  test:
+    needs: version
+    uses: ./.github/workflows/test.yml
+
   binaries:
     needs: version
     strategy:
@@ -58,7 +62,7 @@ jobs:
           path: assets
 
   publish:
-    needs: binaries
+    needs: [test, binaries]
     runs-on: ubuntu-24.04
     permissions:
       contents: write

@@ -24,8 +24,8 @@ const WORKLOADS: &[&str] = &[
     "dead",
     "race",
     "healthy",
-    "crowd",
-    "crowd_assist",
+    "held",
+    "held_assist",
     "burst",
     "lag",
     "drain",
@@ -41,7 +41,7 @@ const WORKLOADS: &[&str] = &[
     "shutdown",
 ];
 /// What `quick` runs, once each, unless others are named.
-const QUICK: [&str; 6] = ["tiers", "hundred", "wave", "dead", "healthy", "crowd"];
+const QUICK: [&str; 6] = ["tiers", "hundred", "wave", "dead", "healthy", "held"];
 
 fn main() {
     let karpenter = std::env::var_os("KARPENTER_BINARY").map(|_| {
@@ -77,7 +77,7 @@ async fn run(names: &[String], field: &Field) {
                 }
             )*};
         }
-        measure!(field; tiers, hundred, wave, dead, race, healthy, crowd, crowd_assist);
+        measure!(field; tiers, hundred, wave, dead, race, healthy, held, held_assist);
         measure!(&Rig::start().await; burst, lag, drain, foreign, replicas, bursts, scale);
         if wanted("audit") {
             workloads::audit(&mut report).await;

@@ -10,7 +10,7 @@ use crate::{
     cluster::{Api, Kube, Workloads},
     fleet::Connector,
     model::{Budget, Claim, Code, Fault, Node, Workload, printable},
-    policy::{Bound, Forecast, Prediction, Specs, Verdict},
+    report::{Bound, Forecast, Prediction, Specs, Verdict},
 };
 use anyhow::{Context, ensure};
 use console::style;

@@ -7,7 +7,8 @@ use super::{
 };
 use crate::{
     model::{Cause, Reason, TimeExt, secs},
-    policy::{KubeEvent, Order, PodAtStake, Refusal, answered},
+    policy::{KubeEvent, Order, Refusal, answered},
+    report::PodAtStake,
 };
 use anyhow::{Context, bail};
 use futures::{StreamExt, TryStreamExt, stream};

@@ -7,7 +7,8 @@ use super::{
 use crate::{
     fleet::{Cluster, Scheduler},
     model::{Block, Claim, Finding, Hint, InstanceId, Remedy, Task, parse_duration, secs},
-    policy::{Facts, Need, Order, Outcome, Step, left_by_finalizers, needs_a_person, stays_unseen},
+    policy::{Facts, Need, Order, Outcome, Step, stays_unseen},
+    report::{left_by_finalizers, needs_a_person},
 };
 use anyhow::bail;
 use futures::future::join_all;

@@ -1,19 +1,19 @@
 //! The way in: picks the plan that fits the message and the claim.
 
 use super::{
-    action::Action,
-    assist,
-    config::{Mode, Policy},
-    context::Context,
-    driver::Driver,
+    action::{Action, guard},
+    assess::steps::drain,
     escalate::escalate,
-    facts::{Facts, Need},
-    guard, interruptions, orphan,
+    facts::{
+        Facts, Need,
+        config::{Mode, Policy},
+        context::Context,
+        driver::Driver,
+    },
+    interruptions,
     outcome::Decision,
-    own,
-    plan::{Plan, Planned},
-    posts,
-    steps::drain,
+    plan::{Plan, Planned, posts},
+    termination::{assist, orphan, own},
 };
 use crate::model::{Claim, ConditionType, Hint, InstanceState};
 use jiff::Timestamp;

@@ -2,11 +2,13 @@
 
 use super::{
     action::Action,
+    assess::phase::Step,
     facts::Facts,
-    pace::Pace,
-    pause::{Pause, Wait},
-    phase::Step,
-    plan::{Plan, Then},
+    plan::{
+        Plan, Then,
+        pace::Pace,
+        pause::{Pause, Wait},
+    },
 };
 use crate::model::{Fault, Hint, InstanceState, TimeExt, secs};
 use jiff::Timestamp;
@@ -41,8 +43,8 @@ impl Outcome {
 /// A plan, and when it was made.
 #[derive(Clone, Debug)]
 pub struct Decision {
-    pub(super) plan: Plan,
-    pub(super) made_at: Timestamp,
+    pub(crate) plan: Plan,
+    pub(crate) made_at: Timestamp,
 }
 
 impl Decision {

@@ -55,7 +55,7 @@ async fn a_dead_endpoint_holds_no_termination_gets_its_post_later_and_is_never_n
     let mut world = World::start().await;
     let receiver = Receiver::start().await;
     receiver.fail(Some(0));
-    world.env.insert("REAPER_WEBHOOK", receiver.url.clone());
+    world.env.insert("REAPER_WEBHOOK", receiver.url.replace("://", "://ops:p%40ss@"));
     let claim = world.node("a", plain()).await;
     world.pod("job", "a", do_not_disrupt()).await;
     let reaper = world.run("--mode own --notify-after 0s --concurrency 1 --log-level debug").await;
@@ -68,6 +68,7 @@ async fn a_dead_endpoint_holds_no_termination_gets_its_post_later_and_is_never_n
     reaper.until_logged("the webhook answered HTTP 503").await;
     receiver.fail(None);
     assert_eq!(receiver.until_posts("blocked", 1).await.len(), 1);
+    assert_eq!(receiver.login.lock().as_deref(), Some("Basic b3BzOnBAc3M="));
     assert!(!reaper.process.log().contains(SECRET) && !reaper.get("/metrics").await.1.contains(SECRET));
     let refused =
         world.cli(&format!("run --webhook hooks.example.com/{SECRET}")).await.expect(2, &["--webhook: not a URL"]);

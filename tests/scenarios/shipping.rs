@@ -171,6 +171,6 @@ async fn the_reference_pages_match_the_product() {
 }
 
 #[tokio::test]
-async fn the_release_workflow_lints() {
-    run("packaging", "actionlint", ".github/workflows/release.yml").await.expect(0, &[]);
+async fn the_workflows_lint() {
+    run("packaging", "actionlint", ".github/workflows/release.yml .github/workflows/test.yml").await.expect(0, &[]);
 }

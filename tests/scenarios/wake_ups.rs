@@ -54,6 +54,43 @@ async fn a_budget_opening_an_annotation_going_and_a_detach_each_wake_their_claim
 }
 
 #[tokio::test]
+async fn a_replica_that_has_never_looked_at_a_held_claim_wakes_it_after_the_other_is_killed() {
+    let world = World::start().await;
+    let (web, job) = (world.node("web", plain()).await, world.node("job", plain()).await);
+    world.pinned_pod("web", "web").await;
+    world.pod("job", "job", do_not_disrupt()).await;
+    // Its messages are in its memory, and die with it.
+    let mut first = world.run("--mode own").await;
+    world.delete(&[&web, &job]).await;
+    world.until_blocked(&web, "PodDisruptionBudget").await;
+    world.until_blocked(&job, "DoNotDisrupt").await;
+    first.process.kill();
+    // With no Lease to be had, no resync brings a message either.
+    world.gateway.intercept(|_, path| path.contains("/leases/").then_some(503));
+    let before = pod_watches(&world).len();
+    let _second = world.spawn("--mode own");
+    until("it watches the pods", async || pod_watches(&world).len() > before).await;
+
+    world.unpin("web").await;
+    world.cluster.patch(&format!("{PODS}/job"), json!({"metadata": {"annotations": null}})).await;
+    for claim in [&web, &job] {
+        until("it is terminated", async || world.ec2.state(&claim.instance) != "running").await;
+    }
+}
+
+#[tokio::test]
+async fn in_assist_a_budget_that_opens_wakes_its_claim_too() {
+    let world = World::start().await;
+    let claim = world.node("a", plain()).await;
+    world.pinned_pod("web", "a").await;
+    let reaper = world.run("--mode assist").await;
+    world.delete(&[&claim]).await;
+    world.until_blocked(&claim, "PodDisruptionBudget").await;
+    is_woken_by(&reaper, world.unpin("web")).await;
+    until("the block is cleared", async || reaper.metric("claims_blocked").await == 0.0).await;
+}
+
+#[tokio::test]
 async fn without_the_right_to_watch_a_drain_is_polled_and_the_log_says_so() {
     let world = World::start().await;
     world.gateway.intercept(|_, path| (path.contains("/pod") && path.contains("watch=true")).then_some(403));

@@ -1,7 +1,12 @@
 //! An endpoint for `--webhook`.
 
 use super::{eventually, serve};
-use axum::{Router, extract::State, http::StatusCode, routing::post};
+use axum::{
+    Router,
+    extract::State,
+    http::{HeaderMap, StatusCode},
+    routing::post,
+};
 use parking_lot::Mutex;
 use serde_json::Value;
 use std::sync::Arc;
@@ -12,6 +17,8 @@ pub const SECRET: &str = "T0SECRET";
 #[derive(Clone, Default)]
 pub struct Receiver {
     pub url: String,
+    /// The `Authorization` header of the last post.
+    pub login: Arc<Mutex<Option<String>>>,
     accepted: Arc<Mutex<Vec<Value>>>,
     /// The status to answer in place of accepting. 0 means never to answer.
     failure: Arc<Mutex<Option<u16>>>,
@@ -24,7 +31,8 @@ impl Receiver {
         Self { url: format!("{}/{SECRET}", serve(router).await), ..receiver }
     }
 
-    async fn answer(State(receiver): State<Self>, body: String) -> StatusCode {
+    async fn answer(State(receiver): State<Self>, headers: HeaderMap, body: String) -> StatusCode {
+        *receiver.login.lock() = headers.get("authorization").map(|login| login.to_str().unwrap().into());
         let failure = *receiver.failure.lock();
         match failure {
             Some(0) => std::future::pending().await,

@@ -5,10 +5,10 @@ use crate::{
     report::{Report, Target},
     rig::{PARALLEL, Rig},
     support::{
-        cluster::BUDGETS,
+        cluster::{BUDGETS, PODS},
         ec2::Machine,
         karpenter::Karpenter,
-        objects::{budget, exits_after, merged},
+        objects::{budget, do_not_disrupt, exits_after, merged},
         real_karpenter::node,
         reaper::Replica,
         secs,
@@ -53,13 +53,18 @@ async fn total(fleet: &[Replica], metric: &str) -> f64 {
     join_all(fleet.iter().map(|replica| replica.metric(metric))).await.into_iter().sum()
 }
 
-/// No controller runs, so the budgets' status is written here.
+/// No controller runs, so its status is written here.
+async fn closed_budget(world: &World, name: &str, pods: usize) {
+    let status = json!({"observedGeneration": 1, "disruptionsAllowed": 0, "currentHealthy": pods, "desiredHealthy": pods, "expectedPods": pods});
+    world
+        .cluster
+        .create(BUDGETS, merged(budget(name), &json!({"spec": {"minAvailable": pods}, "status": status})))
+        .await;
+}
+
 async fn held_claims(world: &World, count: usize) -> Vec<Claim> {
     for app in 0..count / HELD_BY_A_BUDGET {
-        let all = HELD_BY_A_BUDGET;
-        let status = json!({"observedGeneration": 1, "disruptionsAllowed": 0, "currentHealthy": all, "desiredHealthy": all, "expectedPods": all});
-        let closed = json!({"spec": {"minAvailable": all}, "status": status});
-        world.cluster.create(BUDGETS, merged(budget(&format!("app-{app}")), &closed)).await;
+        closed_budget(world, &format!("app-{app}"), HELD_BY_A_BUDGET).await;
     }
     let create = async |index: usize| {
         let name = format!("held-{index}");
@@ -80,11 +85,11 @@ async fn slowest_drain(rig: &Rig, claims: &[Claim], span: Duration) -> f64 {
     join_all(drains).await.into_iter().fold(0.0, f64::max)
 }
 
-pub async fn crowd(field: &Field, report: &mut Report) {
+pub async fn held(field: &Field, report: &mut Report) {
     among_held_claims(Mode::Own, field, report).await;
 }
 
-pub async fn crowd_assist(field: &Field, report: &mut Report) {
+pub async fn held_assist(field: &Field, report: &mut Report) {
     if field.karpenter.is_some() {
         among_held_claims(Mode::Assist, field, report).await;
     }
@@ -95,12 +100,14 @@ async fn among_held_claims(mode: Mode, field: &Field, report: &mut Report) {
     let rig = field.rig().await;
     let world = &rig.world;
     let (held, fresh) = (held_claims(world, count).await, nodes(world, 8, 0, Machine::default).await);
+    let to_let_go = held_alone(world, 14).await;
     for claim in &fresh {
         world.pod(&claim.name, &claim.name, exits_after(secs(8))).await;
     }
     let karpenter = if mode == Mode::Assist { Some(field.start(Contender::Karpenter, &rig).await) } else { None };
     world.ec2.enforce_buckets(true);
     rig.delete(&held).await;
+    rig.delete(&to_let_go).await;
     let name = format!("{count} claims held, {mode}: slowest 8 s drain, s");
     if karpenter.is_some() {
         sleep(secs(60)).await;
@@ -110,28 +117,64 @@ async fn among_held_claims(mode: Mode, field: &Field, report: &mut Report) {
     let started = Instant::now();
     // Owners are told once for each block, which is no part of what it costs while it lasts.
     let flags = format!("--mode {mode} --resync-interval {}s --notify-after 1h", resync.as_secs());
-    let fleet = fleet(&rig, 2, &flags).await;
-    while fleet[0].metric("claims_blocked").await < count as f64 {
+    let mut fleet = fleet(&rig, 2, &flags).await;
+    while fleet[0].metric("claims_blocked").await < (count + to_let_go.len()) as f64 {
         assert!(started.elapsed() < secs(600), "they are never all named");
         sleep(secs(1)).await;
     }
-    // The chains from before the crowd had formed have one pass left.
-    let mut messages = 0.0;
-    while std::mem::replace(&mut messages, total(&fleet, "messages_total").await) < messages
-        && started.elapsed() < resync
-    {
-        sleep(secs(15)).await;
-    }
+    // Naming them is a cost that comes once. From the next resync on, each minute is like any other.
+    sleep(resync - secs(started.elapsed().as_secs() % resync.as_secs()) + secs(5)).await;
     let (calls, start) = (total(&fleet, "api_calls_total").await, Instant::now());
-    sleep(resync).await;
+    sleep(resync / 5).await;
     let rate = (total(&fleet, "api_calls_total").await - calls) / start.elapsed().as_secs_f64();
-    // The watches of held Nodes are as many in the quick form, and are renewed far more often.
     let target = if field.is_quick { Target::None } else { Target::AtMost(10.0) };
     report.add(&format!("{count} claims held, {mode}: API calls a second"), rate, target);
 
-    // A resync is when they cost most.
-    let into_resync = started.elapsed().as_secs() % resync.as_secs();
-    sleep(secs((resync.as_secs() - into_resync).saturating_sub(3))).await;
     let target = if karpenter.is_some() { Target::TimesKarpenter(1.25) } else { Target::AtMost(10.0) };
     report.add(&name, slowest_drain(&rig, &fresh[..4], secs(20)).await, target);
+
+    let mut add =
+        |what, value| report.add(&format!("{count} claims held, {mode}: {what}, s"), value, Target::AtMost(5.0));
+    add("slowest to move once let go", slowest_to_move(world, &to_let_go[..4]).await);
+    let leader = usize::from(fleet[1].metric("leader").await == 1.0);
+    fleet[leader].process.kill();
+    add("the same in the 30 s after kill -9 of the leader", slowest_to_move(world, &to_let_go[4..]).await);
+}
+
+/// Each has one pod. Every other one has a budget of its own, and the rest `do-not-disrupt`.
+async fn held_alone(world: &World, count: usize) -> Vec<Claim> {
+    let create = async |index: usize| {
+        let name = format!("alone-{index}");
+        let claim = node(world, &name, Machine::default()).await;
+        world.pod(&name, &name, if index.is_multiple_of(2) { json!({}) } else { do_not_disrupt() }).await;
+        if index.is_multiple_of(2) {
+            closed_budget(world, &name, 1).await;
+        }
+        claim
+    };
+    join_all((0..count).map(create)).await
+}
+
+/// Lets one go every 3 s, and gives the longest time until the claim no longer shows its block.
+async fn slowest_to_move(world: &World, claims: &[Claim]) -> f64 {
+    let time = async |(claim, index): (&Claim, u32)| {
+        sleep(secs(3) * index).await;
+        let start = Instant::now();
+        if index.is_multiple_of(2) {
+            let open = json!({"status": {"disruptionsAllowed": 1, "currentHealthy": 2, "expectedPods": 2}});
+            world.cluster.patch(&format!("{BUDGETS}/{}/status", claim.name), open).await;
+        } else {
+            world.cluster.patch(&format!("{PODS}/{}", claim.name), json!({"metadata": {"annotations": null}})).await;
+        }
+        while world
+            .cluster
+            .get(&claim.path())
+            .await
+            .is_some_and(|claim| claim["status"].to_string().contains("TerminationBlocked"))
+        {
+            sleep(Duration::from_millis(100)).await;
+        }
+        start.elapsed().as_secs_f64()
+    };
+    join_all(claims.iter().zip(0..).map(time)).await.into_iter().fold(0.0, f64::max)
 }

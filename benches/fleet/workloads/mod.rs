@@ -12,7 +12,7 @@ mod versus;
 mod volumes;
 
 pub use audit::audit;
-pub use beside::{crowd, crowd_assist, healthy};
+pub use beside::{healthy, held, held_assist};
 pub use check::check;
 pub use clusters::clusters;
 pub use growth::{replicas, scale};

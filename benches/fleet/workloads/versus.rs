@@ -65,8 +65,8 @@ pub async fn wave(field: &Field, report: &mut Report) {
         let rig = field.rig().await;
         let claims = nodes(&rig.world, COUNT, 1, shutting_down_in(15_000..25_000)).await;
         let running = field.start(contender, &rig).await;
-        let process = running.karpenter.as_ref().map_or_else(|| running.fleet[0].process.id(), |real| real.0.id());
-        let (before, cpu_before, start) = (requests(&rig.world).await, cpu_seconds(process), Instant::now());
+        let process = running.karpenter.as_ref().map_or_else(|| &running.fleet[0].process, |real| &real.0);
+        let (before, cpu_before, start) = (requests(&rig.world).await, cpu_seconds(process.id()), Instant::now());
         let served = Served::now(&rig.world.cluster).await;
         rig.delete(&claims).await;
         let took = rig.last_release(&claims).await - start;
@@ -78,8 +78,9 @@ pub async fn wave(field: &Field, report: &mut Report) {
         }
 
         let mut add = |what, value, target| contender.add(report, &format!("600 Nodes: {what}"), value, target);
-        add("until all are released, s", took.as_secs_f64(), Target::TimesKarpenter(0.8));
-        add("API requests a claim", requests, Target::TimesKarpenter(1.0));
-        add("CPU, s", cpu_seconds(process) - cpu_before, Target::None);
+        add("until all are released, s", took.as_secs_f64(), Target::TimesKarpenter(0.6));
+        add("API requests a claim", requests, Target::TimesKarpenter(1.25));
+        add("CPU, s", cpu_seconds(process.id()) - cpu_before, Target::None);
+        add("peak memory, MiB", process.mebibytes("VmHWM"), Target::TimesKarpenter(0.25));
     }
 }

@@ -7,7 +7,8 @@ use crate::{
         Aim, Annotation, Block, Claim, Description, Finding, ForceWarning, Hint, InstanceId, Reason, Remedy, Task,
         TimeExt, printable,
     },
-    policy::{Facts, Need, Policy, Step, left_by_finalizers},
+    policy::{Facts, Need, Policy, Step},
+    report::left_by_finalizers,
 };
 use futures::{StreamExt, stream};
 use jiff::Timestamp;

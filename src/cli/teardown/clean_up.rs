@@ -4,10 +4,8 @@ use crate::{
     aws::{Account, Iam, Instances, Region},
     cli::{output::say, session::Session},
     model::{Detail, Fault, Kind, Resource, printable, secs},
-    policy::{
-        Identity,
-        leftovers::{Found, Leftover, Removal, Thing, leftovers},
-    },
+    policy::Identity,
+    report::leftovers::{Found, Leftover, Removal, Thing, leftovers},
 };
 use futures::{StreamExt, future::join_all, stream};
 use std::{

@@ -17,10 +17,8 @@ use crate::{
     aws::Account,
     fleet::Connector,
     model::{Cause, parse_duration},
-    policy::{
-        Refusal, answered,
-        leftovers::{Found, foresee},
-    },
+    policy::{Refusal, answered},
+    report::leftovers::{Found, foresee},
 };
 use anyhow::{Context, anyhow, bail};
 use clean_up::CleanUp;

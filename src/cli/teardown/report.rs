@@ -3,10 +3,8 @@
 use crate::{
     cli::output::{aligned, count},
     model::{Kind, Remedy, printable},
-    policy::{
-        Policy,
-        leftovers::{Found, Leftover, Removal, Thing},
-    },
+    policy::Policy,
+    report::leftovers::{Found, Leftover, Removal, Thing},
 };
 use serde::Serialize;
 use std::collections::BTreeMap;

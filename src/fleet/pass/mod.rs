@@ -8,7 +8,8 @@ mod read;
 use super::cluster::Cluster;
 use crate::{
     model::{Claim, Class, Code, Fault},
-    policy::{self, Context, Decision, Facts, Need, Next, Outcome, Preview, Status, Step},
+    policy::{self, Context, Decision, Facts, Need, Next, Outcome, Step},
+    report::{self, Preview, Status},
 };
 use std::time::Duration;
 use tracing::debug;
@@ -83,13 +84,13 @@ impl Cluster {
     /// Where a terminating claim stands. It only reads.
     pub async fn status(&self, claim: &Claim, facts: &mut Facts) -> Result<Status, Fault> {
         facts.recall_refusals();
-        self.answer(facts, |facts| policy::status(claim, facts, &self.policy, self.clock.now())).await
+        self.answer(facts, |facts| report::status(claim, facts, &self.policy, self.clock.now())).await
     }
 
     /// What a termination with a deadline that far off would do to the pods. It only reads.
     pub async fn preview(&self, facts: &mut Facts, deadline: Option<Duration>) -> Result<Preview, Fault> {
         facts.recall_refusals();
-        self.answer(facts, |facts| policy::preview(facts, &self.policy, self.clock.now(), deadline)).await
+        self.answer(facts, |facts| report::preview(facts, &self.policy, self.clock.now(), deadline)).await
     }
 
     async fn decide(&self, facts: &mut Facts) -> Result<Decision, Fault> {

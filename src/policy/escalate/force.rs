@@ -5,13 +5,17 @@ use crate::{
     model::{Annotation, Claim, ForceWarning, ObjectRef, Pod, Post, PostType, TimeExt, secs},
     policy::{
         action::{Action, KubeEvent},
-        config::{ForceAfter, ForceRule},
-        context::Context,
-        facts::Need,
-        pause::Pause,
-        posts,
-        steps::pods,
-        turn::{self, Progress, Turn},
+        assess::steps::pods,
+        facts::{
+            Need,
+            config::{ForceAfter, ForceRule},
+            context::Context,
+        },
+        plan::{
+            pause::Pause,
+            posts,
+            turn::{self, Progress, Turn},
+        },
     },
 };
 use jiff::Timestamp;

@@ -6,14 +6,11 @@ mod force;
 mod remind;
 mod tell;
 
-use crate::{
-    model::Claim,
-    policy::{
-        context::Context,
-        plan::{Plan, Planned, Then},
-        posts,
-    },
+use super::{
+    facts::context::Context,
+    plan::{Plan, Planned, Then, posts},
 };
+use crate::model::Claim;
 use due::Due;
 
 /// Goes on from a plan that ends in a block, if something is due. Otherwise has it wake when something will be.

@@ -7,7 +7,11 @@ use super::{
 };
 use crate::{
     model::{Annotation, Claim, TimeExt},
-    policy::{action::Action, context::Context, facts::Need, pause::Pause},
+    policy::{
+        action::Action,
+        facts::{Need, context::Context},
+        plan::pause::Pause,
+    },
 };
 
 pub fn events(cx: Context, claim: &Claim, pause: &Pause) -> Result<Due, Need> {

@@ -3,7 +3,11 @@
 use super::{due::Due, events};
 use crate::{
     model::{Annotation, Claim, Finding, MAX_LISTED, PostType, TimeExt},
-    policy::{action::Action, context::Context, facts::Need, pause::Pause, posts},
+    policy::{
+        action::Action,
+        facts::{Need, context::Context},
+        plan::{pause::Pause, posts},
+    },
 };
 
 /// Bounds the annotation where pods come and go under one block for weeks.

@@ -4,14 +4,16 @@ use crate::{
     model::{Annotation, Annotations, Cause, Reason},
     policy::{
         action::Action,
-        context::Context,
-        facts::Need,
-        identity::Identity,
-        pace::Pace,
-        pause::{Pause, Wait},
-        phase::Step,
-        plan::Plan,
-        steps::inspect::{Inspection, inspect},
+        assess::{
+            phase::Step,
+            steps::inspect::{Inspection, inspect},
+        },
+        facts::{Need, context::Context, identity::Identity},
+        plan::{
+            Plan,
+            pace::Pace,
+            pause::{Pause, Wait},
+        },
     },
 };
 

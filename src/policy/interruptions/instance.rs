@@ -5,12 +5,9 @@ use crate::{
     model::{Cause, Claim, InstanceState, TimeExt, secs},
     policy::{
         action::Action,
-        config::OnWarning,
-        context::Context,
-        dead_volumes,
-        head_start::give_head_start,
-        phase::Step,
-        plan::{Plan, Planned},
+        assess::phase::Step,
+        facts::{config::OnWarning, context::Context},
+        plan::{Plan, Planned, dead_volumes, head_start::give_head_start},
     },
 };
 use jiff::Timestamp;

@@ -5,11 +5,12 @@ use crate::{
     model::{Annotation, Cause, Claim, TimeExt, mins},
     policy::{
         action::Action,
-        config::Policy,
-        context::Context,
-        pause::{Pause, Wait},
-        phase::Step,
-        plan::{Plan, Planned},
+        assess::phase::Step,
+        facts::{config::Policy, context::Context},
+        plan::{
+            Plan, Planned,
+            pause::{Pause, Wait},
+        },
     },
 };
 use jiff::Timestamp;

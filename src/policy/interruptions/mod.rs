@@ -7,19 +7,19 @@ mod rebalance;
 
 pub use maintenance::maintenance_due;
 
-use crate::{
-    model::{Cause, Claim, Hint, TimeExt},
-    policy::{
-        context::Context,
-        driver::Driver,
-        facts::Order,
-        head_start::{RELEASE_GRACE, defer_to_karpenter},
-        pause::Pause,
+use super::{
+    assess::{
         phase::Step,
-        plan::{Plan, Planned},
         steps::inspect::{Inspection, inspect},
     },
+    facts::{Order, context::Context, driver::Driver},
+    plan::{
+        Plan, Planned,
+        head_start::{RELEASE_GRACE, defer_to_karpenter},
+        pause::Pause,
+    },
 };
+use crate::model::{Cause, Claim, Hint, TimeExt};
 use deletion::delete;
 
 pub fn plan(cx: Context, claim: &Claim) -> Planned {

@@ -5,13 +5,14 @@ use crate::{
     model::{Annotation, Cause, Claim},
     policy::{
         action::Action,
-        config::OnRebalance,
-        context::Context,
-        pace::Pace,
-        pause::{Pause, Wait},
-        phase::Step,
-        plan::{Plan, Planned},
-        turn::{self, Progress, Turn},
+        assess::phase::Step,
+        facts::{config::OnRebalance, context::Context},
+        plan::{
+            Plan, Planned,
+            pace::Pace,
+            pause::{Pause, Wait},
+            turn::{self, Progress, Turn},
+        },
     },
 };
 

@@ -47,9 +47,9 @@ fn an_assessment_has_every_blocker_of_its_phase_and_is_the_same_in_every_mode() 
     facts.answers.evictions.insert(pod("db").uid, Eviction::Refused("no".into()));
     for mode in [Mode::Own, Mode::Assist, Mode::Observe] {
         let policy = Policy { mode, ..policy() };
-        let cx = context::Context { facts: &facts, policy: &policy, now: NOW };
+        let cx = Context { facts: &facts, policy: &policy, now: NOW };
         let assessment = assess::assess(cx).unwrap();
-        assert!(matches!(assessment.phase, phase::Phase::Drain(_)));
+        assert!(matches!(assessment.phase, assess::phase::Phase::Drain(_)));
         let reasons: Vec<_> = assessment.blockers.iter().map(|blocker| blocker.in_words(cx).reason).collect();
         assert_eq!(reasons, [Reason::EvictionRefused, Reason::DoNotDisrupt, Reason::PodDisruptionBudget]);
     }
