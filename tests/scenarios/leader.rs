@@ -42,7 +42,7 @@ async fn a_leader_that_alone_loses_its_lists_is_replaced() {
     world.aim_at(&world.cluster.url(), ADMIN_TOKEN);
     leader.until_metric("leader", 1).await;
     world.gateway.intercept(|_, path| (!path.contains("/leases")).then_some(503));
-    leader.until_logged("watching node").await;
+    leader.until_logged(r#""dependency":"cache""#).await;
     takes_over(&world, &leader, &world.run("--mode own").await).await;
 }
 

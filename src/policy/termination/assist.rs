@@ -71,7 +71,9 @@ pub fn plan(cx: Context, claim: &Claim) -> Planned {
     if !unexplained.is_empty() {
         // Only the API server knows what admission would say. A healthy drain never stands still this long.
         let ask_at = cx.pods_unchanged_since().plus(STANDS_STILL);
-        let is_in_trouble = pause.block.is_some() || claim.conditions.block().is_some() || pause.is_overdue(cx.now);
+        // A tenant's block that has just lifted is no trouble: Karpenter has not had its turn yet.
+        let showed_trouble = claim.conditions.block().is_some() && !claim.is_held();
+        let is_in_trouble = pause.block.is_some() || showed_trouble || pause.is_overdue(cx.now);
         if !is_in_trouble && cx.now < ask_at {
             return Ok(report(cx, claim, pause.waking_by(ask_at)));
         }
