@@ -9,7 +9,8 @@ use super::{
 };
 use jiff::Timestamp;
 use nodeclaim_reaper::{
-    model::{InstanceId, Protection, Reason, TimeExt, mins, secs},
+    cluster::lease::Lease,
+    model::{InstanceId, InstanceState, Protection, Reason, TimeExt, mins, secs},
     queue::Memory,
 };
 use std::{sync::Arc, time::Duration};
@@ -228,4 +229,29 @@ fn a_leader_that_alone_loses_its_queue_or_its_watch_is_replaced_within_30_second
             assert_eq!(holder(&shared.lock()), second, "the Lease went back");
         });
     }
+}
+
+/// No resync finds a claim that has vanished, so only that send leads to its record.
+#[test]
+fn a_send_that_is_cut_short_with_the_lease_is_made_when_the_lease_comes_back() {
+    in_virtual_time(0, async {
+        let shared = quiet_world();
+        let id = plain(&mut shared.lock(), "claim", false);
+        let lost_at = shared.lock().now().plus(secs(10));
+        let lost = Some((Service::Sending, lost_at..lost_at.plus(secs(10))));
+        replica::spawn(&shared, Plight { lost, ..Plight::default() });
+        sleep(secs(10)).await;
+        shared.after(Duration::ZERO, |world, _| {
+            let mut claim = world.delete_claim(world.claims["claim"].clone());
+            claim.meta.finalizers.clear();
+            world.put_claim(claim);
+        });
+        shared.after(secs(1), |world, _| {
+            let version = Some(world.next_serial().to_string());
+            let lease = world.fleet_lease.take().unwrap();
+            world.fleet_lease = Some(Lease { holder: Some("one that dies".into()), version, ..lease });
+        });
+        shared.after(mins(1), move |world, _| world.set_state(&id, InstanceState::Terminated));
+        time_until(&shared, |world| world.recorded.len() == 1).await;
+    });
 }

@@ -190,6 +190,29 @@ fn one_of_many_held_claims_moves_within_five_seconds_of_being_let_go_whatever_be
     }
 }
 
+/// Its next message was sent while 400 were held, and is over a minute off.
+#[test]
+fn the_last_of_many_held_claims_to_be_let_go_does_not_stall_after_a_long_tier() {
+    in_virtual_time(0, async {
+        let shared = quiet_world();
+        shared.lock().policy.resync_interval = secs(100);
+        let instance = occupied(&mut shared.lock(), "a", annotated);
+        delete(&mut shared.lock(), &instance);
+        let pod = Pod { daemon: true, ..fixtures::pod("agent") };
+        shared.lock().tenants.push(Tenant { pod, node: "a".into(), instance, pinned_until: Timestamp::MIN });
+        hold_400(&shared);
+        start(&shared, 1).await;
+        sleep(secs(92)).await;
+        shared.after(Duration::ZERO, |world, _| world.tenants.retain(|tenant| tenant.node == "a"));
+        shared.after(secs(15), |world, _| world.tenants[0].pod.deleted = Some(world.now().plus(mins(60))));
+        sleep(secs(55)).await;
+        assert!(!is_asked_to_go(&shared.lock(), "agent"));
+        shared.after(Duration::ZERO, |world, _| world.tenants.retain(|tenant| tenant.pod.daemon));
+        let took = time_until(&shared, |world| is_asked_to_go(world, "agent")).await;
+        assert!(took <= secs(1), "{took:?}");
+    });
+}
+
 #[test]
 fn a_healthy_claim_costs_assist_one_describe() {
     for seed in 0..30 {

@@ -91,10 +91,11 @@ impl Bridge {
                 }
                 tokio::select! {
                     biased;
-                    () = sleep_until(held.front().map_or(next, |(at, _)| *at)), if !held.is_empty() => {}
-                    () = sleep_until(next) => break,
+                    () = sleep_until(next), if held.is_empty() => break,
                     () = cluster.karpenter.takeover.notified() => break,
                     1.. = self.changes.recv_many(&mut changes, 1000) => {}
+                    // Last, since it is always due while sends are slow.
+                    () = sleep_until(held.front().map_or(next, |(at, _)| *at)) => {}
                 }
                 tasks.extend(
                     changes.drain(..).filter_map(|change| self.task_for(&change, cluster.clock.now(), expires)),

@@ -1,6 +1,6 @@
 //! Runs every pass on one cluster: for a message, for a watch or a timer, and for a command.
 //!
-//! `policy/next` says when a claim is next looked at, and this keeps to it.
+//! `policy/schedule/next` says when a claim is next looked at, and this keeps to it.
 
 mod awaited;
 mod holds;
@@ -67,18 +67,23 @@ impl Scheduler {
 
     /// Runs a pass when its turn comes.
     pub(super) async fn run(&self, task: Task, origin: Origin) -> Result<Pass, Refusal> {
+        self.run_unless(&self.stop.drain, task, origin).await
+    }
+
+    /// `called_off` ends the wait for a turn, but not a pass that has begun.
+    async fn run_unless(&self, called_off: &CancellationToken, task: Task, origin: Origin) -> Result<Pass, Refusal> {
         let (mut turn, span) = {
             let facts = self.cluster.locate(task.clone());
             (self.turns.join(key(&facts), &task, origin)?, log::span(&facts, &self.cluster.policy))
         };
-        self.stop.drain.run_until_cancelled(turn.until_it_comes()).await.ok_or(Refusal::Stopping)?;
+        called_off.run_until_cancelled(turn.until_it_comes()).await.ok_or(Refusal::Stopping)?;
         let _counted = self.cluster.telemetry.metrics.count_pass();
         // The cache has moved on during the wait.
         let facts = Facts { order: self.order.clone(), ..self.cluster.locate(task) };
         Ok(turn.run(Box::pin(self.cluster.pass(facts)).instrument(span)).await)
     }
 
-    /// For a pass that no message has asked for. `None` once the replica is stopping.
+    /// For a command. `None` once it is stopping.
     pub async fn run_now(&self, task: Task) -> Option<Pass> {
         self.run(task, Origin::WakeUp).await.ok()
     }
@@ -123,7 +128,7 @@ impl Scheduler {
             let last_start = last_start.filter(|last_start| Instant::now() < *last_start)?;
             let task = replaced.run_until_cancelled(timeout_at(last_start, self.until_due(next))).await?.ok()?;
             cluster.telemetry.metrics.wake_ups.inc();
-            next = self.run_now(task).await?.next.filter(|next| next.at.is_some())?;
+            next = self.run_unless(replaced, task, Origin::WakeUp).await.ok()?.next.filter(|next| next.at.is_some())?;
             if let (Some(outbox), Some(delay), true) = (&self.outbox, next.delay, next.needs_a_message_before(due)) {
                 match outbox.send(cluster, &next.task, delay).await {
                     Ok(()) => due = next.message_due,

@@ -10,12 +10,15 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 /// A pod may change between a pass's list and that pass's annotation, so changes from this far back count.
 pub const POD_CHANGES_KEPT: Duration = secs(5);
 
+/// By its namespace and name.
+type FindBudget<'a> = &'a dyn Fn(&str, &str) -> Option<Arc<Budget>>;
+
 /// What the watches show.
 pub struct Sight<'a> {
     /// When each pod that has changed lately did so.
     pub changed_pods: BTreeMap<Uid, Timestamp>,
-    /// The budget of that namespace and name. `None` while budgets are not watched.
-    pub budget: Option<&'a dyn Fn(&str, &str) -> Option<Arc<Budget>>>,
+    /// `None` while budgets are not watched.
+    pub budget: Option<FindBudget<'a>>,
     pub now: Timestamp,
 }
 

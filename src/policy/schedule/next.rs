@@ -53,6 +53,11 @@ pub fn round_of_held(claims: usize, resync_interval: Duration) -> Duration {
     BETWEEN_HELD_CLAIMS.saturating_mul(claims.try_into().unwrap_or(u32::MAX)).min(resync_interval)
 }
 
+/// The longest that a claim waits for its next message, if it is now one of that many held ones.
+pub fn longest_wait_of_held(claims: usize, resync_interval: Duration) -> Duration {
+    secs(rung_above(Pace::held(round_of_held(claims, resync_interval)).longest.as_secs()))
+}
+
 #[derive(Clone, Debug)]
 pub struct Next {
     pub task: Task,
@@ -107,9 +112,8 @@ impl Next {
         self.message_due.plus(Pace::SLOW.longest) < due
     }
 
-    /// For a held claim that may have been let go.
-    pub fn at_once(claim: &Claim, round: Duration, now: Timestamp) -> Self {
-        let message_due = now.plus(Pace::held(round).longest);
+    /// For a held claim that may have been let go. Its own message comes by `message_due`.
+    pub fn at_once(claim: &Claim, message_due: Timestamp, now: Timestamp) -> Self {
         Self {
             task: Task::until(Hint::claim(claim), now, message_due),
             at: Some(now),
