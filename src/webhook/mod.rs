@@ -20,7 +20,7 @@ use percent_encoding::percent_decode_str;
 use serde_json::Value;
 use std::{error::Error, io, str::FromStr, time::Duration};
 use tokio::{sync::Semaphore, time::timeout};
-use url::Url;
+use url::{Position, Url};
 
 const TIMEOUT: Duration = secs(10);
 const IN_FLIGHT: usize = 4;
@@ -76,7 +76,9 @@ impl Webhook {
 
     fn request(&self, body: &Value) -> Option<HttpRequest> {
         let url = &self.url.0;
-        let mut request = http::Request::post(url.as_str())
+        // HTTP/2 would send a login as part of the host.
+        let without_login = format!("{}://{}", url.scheme(), &url[Position::BeforeHost..]);
+        let mut request = http::Request::post(without_login)
             .header(CONTENT_TYPE, "application/json")
             .header(USER_AGENT, concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION")));
         if !url.username().is_empty() {
@@ -102,11 +104,26 @@ fn read_answer(response: &HttpResponse) -> Result<(), Fault> {
 
 /// Only the kind of the error, since its text may hold the host.
 fn without_url(error: &(dyn Error + 'static)) -> String {
+    use io::ErrorKind::{ConnectionRefused, ConnectionReset, HostUnreachable, InvalidData, NetworkUnreachable, Other};
     let mut causes = std::iter::successors(Some(error), |error| (*error).source());
     match causes.find_map(|cause| cause.downcast_ref::<io::Error>()).map(io::Error::kind) {
         // How a failed handshake arrives.
-        Some(io::ErrorKind::InvalidData | io::ErrorKind::Other) => "TLS failed".into(),
-        Some(kind) => kind.to_string(),
-        None => "the connection failed".into(),
+        Some(InvalidData | Other) => "TLS failed".into(),
+        Some(kind @ (ConnectionRefused | ConnectionReset | HostUnreachable | NetworkUnreachable)) => kind.to_string(),
+        // A failed lookup has no kind of its own.
+        _ => "its host was not found, or the connection failed".into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_login_is_sent_in_its_header_and_not_in_the_address() {
+        let webhook = Webhook::new("https://ops:p%40ss@hooks.example.com:8443/a?b=c".parse().unwrap());
+        let request = webhook.request(&Value::Null).unwrap();
+        assert_eq!(request.uri(), "https://hooks.example.com:8443/a?b=c");
+        assert_eq!(request.headers().get("authorization"), Some("Basic b3BzOnBAc3M="));
     }
 }
