@@ -64,6 +64,7 @@ async fn post_each(cluster: &Cluster, posts: Vec<Post>) -> Result<(), Fault> {
         Err(fault) if fault.code == Code::Denied => vec![],
         noted => noted?,
     };
+    let mut may_note = true;
     for post in posts {
         let is_noted = noted.contains(&post.id);
         if !is_noted && !cluster.posted.lock().contains(&post.id) {
@@ -71,8 +72,13 @@ async fn post_each(cluster: &Cluster, posts: Vec<Post>) -> Result<(), Fault> {
         }
         cluster.posted.lock().insert(post.id.clone());
         // The API server drops an Event after an hour, and it is then made again.
-        if !is_noted && let Err(fault) = note(cluster, post.id).await {
+        if may_note
+            && !is_noted
+            && let Err(fault) = note(cluster, post.id).await
+        {
             debug!(%fault, "cannot note a post, so the next leader may repeat it");
+            // Each further one could take as long to fail.
+            may_note = false;
         }
     }
     Ok(())

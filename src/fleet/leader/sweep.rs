@@ -75,10 +75,10 @@ async fn sweep(publisher: &Publisher, interval: Duration) -> Result<Swept, Fault
     for orphan in survey.orphans.iter().take(logged) {
         warn!(instance = %orphan.id, nodepool = orphan.nodepool, age_seconds = age(orphan), "orphan: this instance has no claim");
     }
+    let hints = survey.hints(&identity, &cluster.policy);
+    publisher.publish(hints.into_iter().map(|hint| Task::of_sweep(hint, now, interval)).collect()).await;
     if refusal.is_none() {
         announce::orphans(cluster, &survey).await;
     }
-    let hints = survey.hints(&identity, &cluster.policy);
-    publisher.publish(hints.into_iter().map(|hint| Task::of_sweep(hint, now, interval)).collect()).await;
     Ok(refusal.map_or(Swept::Through, Swept::Refused))
 }
