@@ -104,14 +104,16 @@ impl Guards<'_> {
 
     /// `None` where there is no kubeconfig. One that cannot be used might have shown the cluster at work.
     async fn kubeconfigs_cluster(&self) -> anyhow::Result<Option<Kube>> {
+        // EKS has been asked, and it has no API server to name.
+        if self.connector.settings.access.eks {
+            return Ok(None);
+        }
         match self.connector.kube().await {
-            // EKS has been asked, and it has no API server to name.
-            _ if self.connector.settings.access.eks => Ok(None),
             Ok(kube) => Ok(Some(kube)),
             Err(error) if error.is::<NoKubeconfig>() => Ok(None),
-            Err(error) => Err(error.context(
-                "nothing was changed: the kubeconfig may show the cluster at work. Mend it, or set KUBECONFIG=/dev/null",
-            )),
+            Err(error) => Err(error.context(format!(
+                "{UNCHANGED}: the kubeconfig may show the cluster at work. Mend it, or set KUBECONFIG=/dev/null"
+            ))),
         }
     }
 

@@ -172,3 +172,12 @@ fn a_pod_under_a_budget_that_is_newer_than_the_list_starts_the_warning_again() {
     facts.forget_old_evidence(NOW.plus(secs(10)));
     assert!(facts.observed.budgets.is_none());
 }
+
+#[test]
+fn a_force_is_not_sent_on_a_list_of_pods_from_before_a_freeze() {
+    let mut facts = held(mins(60), |_| {});
+    facts.observed.read_at.pods = Some(ago(secs(5)));
+    assert!(facts.send_by(&[Action::Force(vec![])]).is_some_and(|send_by| send_by < NOW));
+    facts.forget_old_evidence(NOW);
+    assert!(facts.observed.pods.is_none());
+}

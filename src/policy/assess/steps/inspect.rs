@@ -70,7 +70,7 @@ pub fn other_finalizers(facts: &Facts) -> Vec<Blocker<'_>> {
 fn without_instance(cx: Context<'_>) -> Result<Inspection<'_>, Need> {
     let launch = cx.facts.claim().and_then(|claim| Some((claim, claim.launch_ends()?)));
     if let Some(claim) = cx.facts.claim() {
-        let until = claim.launch_ends().unwrap_or(claim.meta.created.surely_plus(SETTLING));
+        let until = launch.map_or(claim.meta.created.surely_plus(SETTLING), |(_, ends)| ends);
         if cx.now < until {
             return Ok(Inspection::Launching { until });
         }
