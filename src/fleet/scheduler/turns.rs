@@ -5,7 +5,11 @@
 
 use crate::model::{Task, secs};
 use parking_lot::Mutex;
-use std::{collections::BTreeMap, pin::pin, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    pin::pin,
+    time::Duration,
+};
 use tokio::{sync::oneshot, time::timeout};
 
 /// A pass that takes longer is waiting for a webhook or for tokens.
@@ -70,6 +74,8 @@ struct Line {
     waiting: BTreeMap<Place, Waiting>,
     /// The key of each.
     running: BTreeMap<Place, String>,
+    /// The same keys, since each waiting pass is checked against them.
+    busy: BTreeSet<String>,
     slow: usize,
     arrivals: u64,
 }
@@ -119,6 +125,7 @@ impl Line {
     fn start_what_fits(&mut self, concurrency: usize) {
         let room = concurrency + self.slow.min(concurrency);
         while let Some((place, next)) = self.first_that_fits(room).and_then(|place| self.waiting.remove_entry(&place)) {
+            self.busy.insert(next.key.clone());
             self.running.insert(place, next.key);
             let _ = next.go.send(());
         }
@@ -127,7 +134,7 @@ impl Line {
     fn first_that_fits(&self, room: usize) -> Option<Place> {
         let ranks = [Rank::Event, Rank::New, Rank::Repeat].into_iter();
         let lowest = ranks.take_while(|rank| self.running_from(*rank) < rank.share_of(room)).last()?;
-        let is_free = |key: &String| key.is_empty() || self.running.values().all(|running| running != key);
+        let is_free = |key: &String| key.is_empty() || !self.busy.contains(key);
         self.waiting.range(..=(lowest, u64::MAX)).find(|(_, waiting)| is_free(&waiting.key)).map(|(place, _)| *place)
     }
 }
@@ -157,7 +164,9 @@ impl Drop for Turn<'_> {
     fn drop(&mut self) {
         let mut line = self.turns.line.lock();
         line.waiting.remove(&self.place);
-        line.running.remove(&self.place);
+        if let Some(key) = line.running.remove(&self.place) {
+            line.busy.remove(&key);
+        }
         line.slow -= usize::from(self.is_slow);
         line.start_what_fits(self.turns.concurrency);
     }
