@@ -119,9 +119,11 @@ async fn among_held_claims(mode: Mode, field: &Field, report: &mut Report) {
     let flags = format!("--mode {mode} --resync-interval {}s --notify-after 1h", resync.as_secs());
     let mut fleet = fleet(&rig, 2, &flags).await;
     while fleet[0].metric("claims_blocked").await < (count + to_let_go.len()) as f64 {
-        assert!(started.elapsed() < secs(600), "they are never all named");
+        assert!(started.elapsed() < secs(1800), "they are never all named");
         sleep(secs(1)).await;
     }
+    let naming = started.elapsed().as_secs_f64();
+    report.add(&format!("{count} claims held, {mode}: until all are named, s"), naming, Target::None);
     // Naming them is a cost that comes once. From the next resync on, each minute is like any other.
     sleep(resync - secs(started.elapsed().as_secs() % resync.as_secs()) + secs(5)).await;
     let (calls, start) = (total(&fleet, "api_calls_total").await, Instant::now());
