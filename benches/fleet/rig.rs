@@ -104,11 +104,7 @@ impl Rig {
     /// Waits for them all. It fails if any was early.
     pub async fn last_release(&self, claims: &[Claim]) -> Instant {
         // A scenario's patience is too short for the first release of a burst that fills the API server.
-        let start = Instant::now();
-        while start.elapsed() < Duration::from_secs(600) && self.world.history(&claims[0]).released_at.is_none() {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-        }
-        self.world.until_released(&claims.iter().collect::<Vec<_>>()).await;
+        self.world.released_within(Duration::from_secs(600), &claims.iter().collect::<Vec<_>>()).await;
         claims.iter().filter_map(|claim| self.world.history(claim).released_at).max().unwrap()
     }
 

@@ -50,5 +50,5 @@ pub use plan::{
 pub use schedule::{
     chain::{is_irreplaceable, is_replaced, is_worth_posting},
     holds::{Holds, POD_CHANGES_KEPT, Sight},
-    next::{Next, longest_wait_of_held, round_of_held},
+    next::{Next, round_of_held},
 };

@@ -1,7 +1,7 @@
 //! A cluster, a scripted EC2 and the product's view of both, with a record of what happened to each claim.
 
 use super::{
-    CLUSTER,
+    CLUSTER, PATIENCE,
     aws::{Moto, SqsQueue},
     cluster::{ADMIN_TOKEN, ALL_PODS, CLAIMS, Cluster, EVENTS, NODES, PODS, kubeconfig, pod_path},
     ec2::{Ec2, Machine},
@@ -11,7 +11,7 @@ use super::{
     process::{Process, Scratch},
     proxy::Proxy,
     reaper::{Ran, Replica, command_line},
-    secs, until,
+    secs, until, within,
 };
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -19,7 +19,7 @@ use std::{
     collections::BTreeMap,
     process::Command,
     sync::{Arc, OnceLock},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 pub struct World {
@@ -212,9 +212,14 @@ impl World {
 
     /// Waits for each to go, and checks that none went before its instance.
     pub async fn until_released(&self, claims: &[&Claim]) {
+        self.released_within(PATIENCE, claims).await;
+    }
+
+    pub async fn released_within(&self, patience: Duration, claims: &[&Claim]) {
         for claim in claims {
             let released_at =
-                eventually(&format!("{} is released", claim.name), async || self.history(claim).released_at).await;
+                within(patience, &format!("{} is released", claim.name), async || self.history(claim).released_at)
+                    .await;
             if let Some(machine) = self.ec2.script().machines.get(&claim.instance) {
                 assert!(machine.terminated_at.is_some_and(|at| at <= released_at), "{} was released early", claim.name);
             }

@@ -2,11 +2,10 @@
 
 use super::Scheduler;
 use crate::{
-    model::{TimeExt, mins, secs},
-    policy::{Holds, Next, Sight, longest_wait_of_held},
+    model::{mins, secs},
+    policy::{Holds, Sight},
 };
 use futures::future::select_all;
-use jiff::Timestamp;
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
@@ -21,11 +20,11 @@ const LEADERS_HEAD_START: Duration = secs(2);
 impl Scheduler {
     /// Never returns.
     pub async fn wake_held_claims(self: &Arc<Self>) {
-        let (cache, mut holds, mut messages_due) = (&self.cluster.cache, Holds::default(), Timestamp::MIN);
+        let (cache, mut holds) = (&self.cluster.cache, Holds::default());
         loop {
             let changes = [&cache.claims.changed, &cache.budgets.changed, &cache.pods.changed];
             let any_change = select_all(changes.map(|changed| Box::pin(changed.notified())));
-            self.wake_those_let_go(&mut holds, &mut messages_due);
+            self.wake_those_let_go(&mut holds);
             sleep(BETWEEN_ROUNDS).await;
             if !holds.is_any_due() {
                 // The watches end unless they are asked for now and then.
@@ -34,14 +33,11 @@ impl Scheduler {
         }
     }
 
-    fn wake_those_let_go(self: &Arc<Self>, holds: &mut Holds, messages_due: &mut Timestamp) {
+    fn wake_those_let_go(self: &Arc<Self>, holds: &mut Holds) {
         let (cluster, cache, now) = (&self.cluster, &self.cluster.cache, self.cluster.clock.now());
         let claims = cache.terminating();
-        let held = claims.iter().filter(|claim| claim.is_held()).count();
-        cluster.held_claims.store(held, Relaxed);
-        // A message that was sent while more were held is still as far off.
-        *messages_due = now.plus(longest_wait_of_held(held, cluster.policy.resync_interval)).max(*messages_due);
-        holds.update(claims, now);
+        cluster.held_claims.store(claims.iter().filter(|claim| claim.is_held()).count(), Relaxed);
+        holds.update(claims, cluster.policy.resync_interval, now);
         if holds.is_empty() {
             return;
         }
@@ -56,8 +52,8 @@ impl Scheduler {
             now: cluster.clock.now(),
         };
         let patience = if cluster.is_led_here.load(Relaxed) { Duration::ZERO } else { LEADERS_HEAD_START };
-        for claim in holds.take_due(&sight, patience) {
-            self.keep_in_mind(claim.meta.uid.clone(), Next::at_once(&claim, *messages_due, now));
+        for (claim, next) in holds.take_due(&sight, patience) {
+            self.keep_in_mind(claim, next);
         }
     }
 }

@@ -72,9 +72,9 @@ struct Waiting {
 #[derive(Default)]
 struct Line {
     waiting: BTreeMap<Place, Waiting>,
-    /// The key of each.
-    running: BTreeMap<Place, String>,
-    /// The same keys, since each waiting pass is checked against them.
+    /// How many passes of each rank are running.
+    running: [usize; 3],
+    /// Their keys.
     busy: BTreeSet<String>,
     slow: usize,
     arrivals: u64,
@@ -89,6 +89,7 @@ pub struct Turns {
 pub struct Turn<'a> {
     turns: &'a Turns,
     place: Place,
+    key: String,
     go: oneshot::Receiver<()>,
     is_slow: bool,
 }
@@ -111,22 +112,22 @@ impl Turns {
         }
         line.arrivals += 1;
         let (place, (go, gone)) = ((rank, line.arrivals), oneshot::channel());
-        line.waiting.insert(place, Waiting { key, task: task.clone(), origin, go });
+        line.waiting.insert(place, Waiting { key: key.clone(), task: task.clone(), origin, go });
         line.start_what_fits(self.concurrency);
-        Ok(Turn { turns: self, place, go: gone, is_slow: false })
+        Ok(Turn { turns: self, place, key, go: gone, is_slow: false })
     }
 }
 
 impl Line {
     fn running_from(&self, rank: Rank) -> usize {
-        self.running.range((rank, 0)..).count()
+        self.running[rank as usize..].iter().sum()
     }
 
     fn start_what_fits(&mut self, concurrency: usize) {
         let room = concurrency + self.slow.min(concurrency);
         while let Some((place, next)) = self.first_that_fits(room).and_then(|place| self.waiting.remove_entry(&place)) {
-            self.busy.insert(next.key.clone());
-            self.running.insert(place, next.key);
+            self.busy.insert(next.key);
+            self.running[place.0 as usize] += 1;
             let _ = next.go.send(());
         }
     }
@@ -163,9 +164,10 @@ impl Turn<'_> {
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
         let mut line = self.turns.line.lock();
-        line.waiting.remove(&self.place);
-        if let Some(key) = line.running.remove(&self.place) {
-            line.busy.remove(&key);
+        let has_begun = line.waiting.remove(&self.place).is_none();
+        if has_begun {
+            line.busy.remove(&self.key);
+            line.running[self.place.0 as usize] -= 1;
         }
         line.slow -= usize::from(self.is_slow);
         line.start_what_fits(self.turns.concurrency);

@@ -3,6 +3,7 @@
 //! It goes by what each claim's `held-pods` annotation says. So every replica can tell, whichever looked at the claim
 //! last, and one that has just started can too.
 
+use super::next::{Next, longest_wait_of_held};
 use crate::model::{Annotation, Budget, Claim, HeldPod, TimeExt, Uid, secs};
 use jiff::Timestamp;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
@@ -23,7 +24,11 @@ pub struct Sight<'a> {
 }
 
 #[derive(Default)]
-pub struct Holds(BTreeMap<Uid, Hold>);
+pub struct Holds {
+    holds: BTreeMap<Uid, Hold>,
+    /// By when every held claim's own message is due.
+    messages_due: Timestamp,
+}
 
 struct Hold {
     claim: Arc<Claim>,
@@ -45,8 +50,11 @@ enum Sign {
 
 impl Holds {
     /// Takes in all of the cluster's claims.
-    pub fn update(&mut self, claims: Vec<Arc<Claim>>, now: Timestamp) {
-        let mut old = std::mem::take(&mut self.0);
+    pub fn update(&mut self, claims: Vec<Arc<Claim>>, resync_interval: Duration, now: Timestamp) {
+        // A message that was sent while more were held is still as far off.
+        let held = claims.iter().filter(|claim| claim.is_held()).count();
+        self.messages_due = self.messages_due.max(now.plus(longest_wait_of_held(held, resync_interval)));
+        let mut old = std::mem::take(&mut self.holds);
         for claim in
             claims.into_iter().filter(|claim| claim.is_terminating() && claim.conditions.block_reason().is_some())
         {
@@ -54,28 +62,28 @@ impl Holds {
             let same = old
                 .remove(&claim.meta.uid)
                 .filter(|hold| hold.claim.meta.annotation(Annotation::HeldPods) == Some(listed));
-            self.0.insert(claim.meta.uid.clone(), same.unwrap_or_else(|| Hold::of(claim, now)));
+            self.holds.insert(claim.meta.uid.clone(), same.unwrap_or_else(|| Hold::of(claim, now)));
         }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.holds.is_empty()
     }
 
     pub fn has_budgets(&self) -> bool {
-        self.0.values().flat_map(|hold| &hold.pods).any(|pod| !pod.budgets.is_empty())
+        self.holds.values().flat_map(|hold| &hold.pods).any(|pod| !pod.budgets.is_empty())
     }
 
     /// Whether a claim has a reason to be woken, and has not been yet.
     pub fn is_any_due(&self) -> bool {
-        self.0.values().any(|hold| hold.due_since.is_some())
+        self.holds.values().any(|hold| hold.due_since.is_some())
     }
 
     /// The claims that have had a reason for `patience`. An open budget wakes only as many as it would let go, since
     /// their evictions may close it again.
-    pub fn take_due(&mut self, sight: &Sight, patience: Duration) -> Vec<Arc<Claim>> {
+    pub fn take_due(&mut self, sight: &Sight, patience: Duration) -> Vec<(Uid, Next)> {
         let (mut due, mut woken_for) = (vec![], BTreeMap::<Uid, i64>::new());
-        for hold in self.0.values_mut() {
+        for hold in self.holds.values_mut() {
             let Some(sign) = hold.sign(sight) else {
                 hold.due_since = None;
                 continue;
@@ -92,7 +100,7 @@ impl Holds {
             }
             hold.budgets = hold.current_budgets(sight).map(|(_, budget)| budget).collect();
             (hold.woken_at, hold.due_since) = (sight.now, None);
-            due.push(hold.claim.clone());
+            due.push((hold.claim.meta.uid.clone(), Next::at_once(&hold.claim, self.messages_due, sight.now)));
         }
         due
     }

@@ -54,7 +54,7 @@ pub fn round_of_held(claims: usize, resync_interval: Duration) -> Duration {
 }
 
 /// The longest that a claim waits for its next message, if it is now one of that many held ones.
-pub fn longest_wait_of_held(claims: usize, resync_interval: Duration) -> Duration {
+pub(super) fn longest_wait_of_held(claims: usize, resync_interval: Duration) -> Duration {
     secs(rung_above(Pace::held(round_of_held(claims, resync_interval)).longest.as_secs()))
 }
 
@@ -113,7 +113,7 @@ impl Next {
     }
 
     /// For a held claim that may have been let go. Its own message comes by `message_due`.
-    pub fn at_once(claim: &Claim, message_due: Timestamp, now: Timestamp) -> Self {
+    pub(super) fn at_once(claim: &Claim, message_due: Timestamp, now: Timestamp) -> Self {
         Self {
             task: Task::until(Hint::claim(claim), now, message_due),
             at: Some(now),

@@ -59,7 +59,7 @@ fn allowing(allowed: i64) -> Budget {
 #[test]
 fn an_open_budget_wakes_as_many_claims_as_it_lets_go_and_one_that_has_gone_wakes_all() {
     let mut holds = Holds::default();
-    holds.update((0..5).map(held_by_budget).collect(), NOW);
+    holds.update((0..5).map(held_by_budget).collect(), secs(300), NOW);
     let mut round = |web: Option<Budget>| woken(&mut holds, web.as_ref(), secs(0), secs(0));
     assert_eq!(round(Some(allowing(0))), 0);
     assert_eq!([2, 2, 2, 2].map(|allowed| round(Some(allowing(allowed)))), [2, 2, 1, 0]);
@@ -69,7 +69,7 @@ fn an_open_budget_wakes_as_many_claims_as_it_lets_go_and_one_that_has_gone_wakes
 #[test]
 fn a_replica_that_does_not_lead_wakes_a_claim_only_if_the_budget_stays_open() {
     let mut holds = Holds::default();
-    holds.update(vec![held_by_budget(0)], NOW);
+    holds.update(vec![held_by_budget(0)], secs(300), NOW);
     let rounds = [(1, 0), (0, 1), (1, 2), (1, 3), (1, 4)];
     let woken = rounds.map(|(allowed, after)| woken(&mut holds, Some(&allowing(allowed)), secs(after), secs(2)));
     assert_eq!(woken, [0, 0, 0, 0, 1]);
