@@ -5,7 +5,7 @@ use crate::{
         Aim, Budget, BudgetStatus, Claim, Conditions, FINALIZER, Instance, InstanceState, Limit, Meta, Node, Pod,
         PodPhase, Provider, TimeExt, mins, secs,
     },
-    policy::{Force, ForceAfter, ForceRule, Interruptions, Mode, Policy},
+    policy::{Force, ForceAfter, ForceRule, Interruptions, Mode, MoveRule, Moving, Policy},
 };
 use jiff::Timestamp;
 use std::time::Duration;
@@ -41,6 +41,7 @@ pub fn policy() -> Policy {
             cluster: ForceRule { after: ForceAfter::Off, warn_before: mins(60), grace: mins(5), limit: 1 },
             nodepools: [].into(),
         },
+        moving: Moving { cluster: MoveRule { is_on: false, timeout: mins(10) }, nodepools: [].into() },
         owner_label: None,
         notify_after: mins(5),
         has_webhook: false,
@@ -94,6 +95,7 @@ pub fn pod(name: &str) -> Pod {
         namespace: "default".into(),
         name: name.into(),
         uid: name.parse().expect("a valid name"),
+        version: "1".into(),
         node: "node".into(),
         workload: None,
         labels: [("app".into(), name.into())].into(),
@@ -106,6 +108,7 @@ pub fn pod(name: &str) -> Pod {
         critical: false,
         tolerations: vec![],
         do_not_disrupt: None,
+        refuses_moves: false,
         started: ago(mins(60)),
         grace: secs(30),
         deleted: None,

@@ -26,6 +26,14 @@ groups:
         annotations:
           summary: Pods of namespace {{ $labels.pod_namespace }} keep Nodes of {{ $labels.cluster }} from being removed.
           runbook_url: docs/runbook.md#reapernamespaceblockstermination
+      # A Deployment whose move has failed is tried again after an hour.
+      - alert: ReaperMovesFailing
+        expr: sum by (cluster) (increase(reaper_moves_total{result="failed"}[2h])) >= 2
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Moves of pods in {{ $labels.cluster }} keep failing.
+          runbook_url: docs/runbook.md#reapermovesfailing
       - alert: ReaperOrphans
         expr: max by (cluster) (reaper_orphans) > 0
         for: 15m

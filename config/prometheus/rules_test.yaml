@@ -175,3 +175,17 @@ tests:
             exp_annotations:
               summary: Cluster blue has gone, and its instances are billing.
               runbook_url: docs/runbook.md#reaperclustergone
+  - interval: 1m
+    input_series:
+      - {series: 'reaper_moves_total{cluster="blue",instance="a",result="failed"}', values: 0x10 1x110}
+      - {series: 'reaper_moves_total{cluster="blue",instance="b",result="failed"}', values: 0x80 1x40}
+      - {series: 'reaper_moves_total{cluster="blue",instance="a",result="undone"}', values: 0+1x120}
+    alert_rule_test:
+      - {alertname: ReaperMovesFailing, eval_time: 70m, exp_alerts: []}
+      - alertname: ReaperMovesFailing
+        eval_time: 90m
+        exp_alerts:
+          - exp_labels: {cluster: blue, severity: warning}
+            exp_annotations:
+              summary: Moves of pods in blue keep failing.
+              runbook_url: docs/runbook.md#reapermovesfailing

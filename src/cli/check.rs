@@ -7,10 +7,12 @@ use super::{
     selection::{Name, Selection},
 };
 use crate::{
-    cluster::{Api, Kube, Workloads},
+    cluster::{Api, Kube, Workloads, errors::apart_from_denial, read_parent, read_restraints},
     fleet::Connector,
     model::{Budget, Claim, Code, Fault, Node, Workload, printable},
-    report::{Bound, Forecast, Prediction, Specs, Verdict},
+    policy::{MoveFacts, Moving, Need},
+    report::{Bound, Forecast, Prediction, Specs, Terms, Verdict},
+    settings::Settings,
 };
 use anyhow::{Context, ensure};
 use console::style;
@@ -26,6 +28,9 @@ pub const EXAMPLES: &str = "Examples:
   # Before an upgrade
   nodeclaim-reaper check --owner-label team
 
+  # What would still hold a Node if pods were moved
+  nodeclaim-reaper check --move-pods
+
   # In CI, for one team. It exits 1 if a Node could never drain
   nodeclaim-reaper check -n payments -o json
 
@@ -33,6 +38,7 @@ Verdicts, for which admission webhooks are not asked:
   never         It holds until someone changes something
   at-deadline   A terminationGracePeriod will override it
   not-now       It may lift by itself
+  moves         With --move-pods: its replacement starts first, and the budget then lets it go
   holds-drift   It holds no drain, but Karpenter will not begin one for drift or consolidation
   unprotected   It looks like a protection, and holds nothing";
 
@@ -86,11 +92,12 @@ async fn predict(connector: &Connector, args: &Args) -> anyhow::Result<(usize, V
         ensure!(!claims.is_empty(), "no NodeClaim has the name, Node or instance \"{}\"", printable(name.bare));
     }
     args.selection.narrow(&kube, &mut claims).await?;
-    let nodes: BTreeMap<_, _> = claims.into_iter().filter_map(|claim| node_of(&claim)).collect();
+    let moving = settings.moving();
+    let nodes: BTreeMap<_, _> = claims.into_iter().filter_map(|claim| node_of(&claim, &moving)).collect();
     let checked = nodes.len();
 
     let label = settings.owners.owner_label.as_deref();
-    let mut predictions = forecast(&kube, nodes, label).await.with_context(unreadable)?;
+    let mut predictions = forecast(&kube, nodes, settings).await.with_context(unreadable)?;
     predictions.retain(|prediction| args.selection.matches(&prediction.finding));
     if let Some(label) = label {
         add_namespace_owners(&kube, label, &mut predictions).await;
@@ -100,15 +107,18 @@ async fn predict(connector: &Connector, args: &Args) -> anyhow::Result<(usize, V
     Ok((checked, predictions.into_iter().map(aimed).collect()))
 }
 
-fn node_of(claim: &Claim) -> Option<(String, Bound)> {
+fn node_of(claim: &Claim, moving: &Moving) -> Option<(String, Terms)> {
     let bound =
         if claim.deadline().is_some() || claim.grace_period.is_some() { Bound::ByDeadline } else { Bound::Unbounded };
-    Some((claim.node_name.clone()?, bound))
+    let nodepool = claim.nodepool.as_deref();
+    let terms = Terms { bound, moves_pods: moving.rule(nodepool).is_on, refuses_moves: moving.is_refused_by(nodepool) };
+    Some((claim.node_name.clone()?, terms))
 }
 
-async fn forecast(kube: &Kube, nodes: BTreeMap<String, Bound>, label: Option<&str>) -> anyhow::Result<Vec<Prediction>> {
+async fn forecast(kube: &Kube, nodes: BTreeMap<String, Terms>, settings: &Settings) -> anyhow::Result<Vec<Prediction>> {
     let few: Option<Vec<_>> = (nodes.len() <= FEW_NODES).then(|| nodes.keys().cloned().collect());
-    let mut forecast = Forecast::new(nodes, kube.all_budgets().await?, label.map(Into::into), Timestamp::now());
+    let mut forecast =
+        Forecast::new(nodes, kube.all_budgets().await?, settings.owners.owner_label.clone(), Timestamp::now());
     let nodes = match few {
         Some(names) => {
             for name in &names {
@@ -133,7 +143,21 @@ async fn forecast(kube: &Kube, nodes: BTreeMap<String, Bound>, label: Option<&st
     }
     read_coverage(kube, forecast.budgets_in_question()).await?;
     let specs = read_specs(kube, forecast.annotated_workloads()).await?;
-    Ok(forecast.finish(&specs))
+    let known = read_for_moves(kube, &forecast, &settings.karpenter.karpenter_lease).await?;
+    Ok(forecast.finish(&specs, &known))
+}
+
+async fn read_for_moves(kube: &Kube, forecast: &Forecast, karpenter_lease: &str) -> Result<MoveFacts, Fault> {
+    let mut known = MoveFacts::default();
+    let needs = forecast.needs(&known).into_iter();
+    let lineages = needs.filter_map(|need| if let Need::Parent(lineage) = need { Some(lineage) } else { None });
+    let read = async |lineage| read_parent(kube, &lineage).await.map(|parent| (lineage, parent));
+    known.parents = stream::iter(lineages).map(&read).buffer_unordered(READS_AT_ONCE).try_collect().await?;
+    if forecast.needs(&known).contains(&Need::Restraints) {
+        let restraints = read_restraints(kube, karpenter_lease, Timestamp::now()).await;
+        known.restraints = Some(apart_from_denial(restraints.map(Arc::new))?);
+    }
+    Ok(known)
 }
 
 async fn read_coverage(kube: &Kube, budgets: Vec<&mut Budget>) -> Result<(), Fault> {
@@ -174,6 +198,7 @@ fn as_text(prediction: &Keyed<Prediction>) -> String {
     let Prediction { finding, nodes, verdict } = &prediction.item;
     let verdict = match verdict {
         Verdict::Never => style(verdict).red().bold(),
+        Verdict::Moves => style(verdict).green(),
         Verdict::AtDeadline | Verdict::NotNow | Verdict::HoldsDrift | Verdict::Unprotected => style(verdict).yellow(),
     };
     let subject = match (&finding.namespace, &finding.pod) {
@@ -186,7 +211,7 @@ fn as_text(prediction: &Keyed<Prediction>) -> String {
         }
         (None, _) | (_, None) => format!("{} {}", finding.kind, prediction.qualified(&finding.name)),
     };
-    let holds = if prediction.verdict == Verdict::Unprotected { "On" } else { "Holds" };
+    let holds = if matches!(prediction.verdict, Verdict::Unprotected | Verdict::Moves) { "On" } else { "Holds" };
     let owner = finding.owner.as_ref().map_or(String::new(), |owner| format!(", owner {owner}"));
     let mut shown: Vec<_> = nodes.iter().take(NODES_SHOWN).cloned().collect();
     if nodes.len() > NODES_SHOWN {
@@ -195,8 +220,17 @@ fn as_text(prediction: &Keyed<Prediction>) -> String {
     let mut text = format!("{verdict}: {subject}{owner}\n");
     text += &wrapped(&format!("{holds} {}: {}", count(nodes.len(), "Node"), shown.join(", ")), "  ");
     text += &wrapped(&format!("Why: {}", finding.why), "  ");
-    if let Some(remedy) = &finding.remedy {
-        text += &format!("  Fix:\n    {remedy}\n");
+    let mut lead = "Fix";
+    match &finding.not_movable {
+        _ if prediction.verdict >= Verdict::Moves => {}
+        Some(why) => text += &wrapped(&format!("It cannot be moved: {why}"), "  "),
+        None => {
+            text += &wrapped("Fix: give --move-pods to run or terminate. Its replacement then starts first", "  ");
+            lead = "Or";
+        }
+    }
+    if let Some(remedy) = finding.remedy.as_ref().filter(|_| prediction.verdict != Verdict::Moves) {
+        text += &format!("  {lead}:\n    {remedy}\n");
     }
     text + "\n"
 }

@@ -11,6 +11,7 @@ mod infer;
 mod output;
 mod plugin;
 mod preview;
+mod put_back;
 mod rows;
 mod run;
 mod runner;
@@ -60,6 +61,9 @@ enum Command {
     /// Finish claims now, in place of stripping their finalizers
     #[command(after_help = terminate::EXAMPLES)]
     Terminate(terminate::Args),
+    /// Undo every move, so that no pod stays detached from its ReplicaSet
+    #[command(after_help = put_back::EXAMPLES)]
+    PutBack,
     /// Check the cluster, the permissions and the queues
     #[command(after_help = doctor::EXAMPLES)]
     Doctor(doctor::Args),
@@ -85,7 +89,7 @@ impl Command {
         let all = match self {
             Self::Run => return Scope::OneOrAll,
             Self::Audit(_) | Self::Dlq(_) | Self::Completions { .. } => return Scope::OneOrNone,
-            Self::Terminate(_) | Self::Teardown(_) => return Scope::One,
+            Self::Terminate(_) | Self::PutBack | Self::Teardown(_) => return Scope::One,
             Self::Status(args) => &args.all,
             Self::Check(args) => &args.all,
             Self::Doctor(args) => &args.all,
@@ -157,6 +161,7 @@ fn execute(command: Command, matches: &ArgMatches) -> anyhow::Result<()> {
             Command::Status(args) => status::run(&clusters, args).await,
             Command::Check(args) => check::run(&clusters, args).await,
             Command::Terminate(args) => terminate::run(connector, args).await,
+            Command::PutBack => put_back::run(connector).await,
             Command::Doctor(args) => doctor::run(&clusters, args).await,
             Command::Sweep(args) => sweep::run(&clusters, args).await,
             Command::Teardown(args) => teardown::run(connector, args).await,
@@ -176,7 +181,9 @@ async fn connect(choice: Choice, command: &Command) -> anyhow::Result<Clusters> 
     let is_named = choice.settings.cluster().is_ok();
     let connector = match command {
         Command::Check(_) if !uses_eks => Connector::without_aws(choice.settings),
-        Command::Status(_) | Command::Doctor(_) if is_found_by_kubeconfig => infer::connector(choice.settings).await?,
+        Command::Status(_) | Command::Doctor(_) | Command::PutBack if is_found_by_kubeconfig => {
+            infer::connector(choice.settings).await?
+        }
         Command::Sweep(sweep::Args { terminate, .. }) if is_found_by_kubeconfig && (is_named || !terminate) => {
             infer::connector(choice.settings).await?
         }

@@ -81,8 +81,10 @@ impl Stakes {
 fn fate(pod: &PodAtStake) -> String {
     let grace = pod.grace_cut_to_seconds.map_or(String::new(), |grace| format!(", with {} to stop", span(secs(grace))));
     match pod.deleted_in_seconds {
+        None if pod.moved => "moved: its replacement starts first".into(),
         None => "when it is let go".into(),
         Some(0) => format!("deleted at once{grace}"),
+        Some(left) if pod.moved => format!("moved, or else deleted in {}", span(secs(left))),
         Some(left) if pod.held_by.is_empty() => format!("evicted, or else deleted in {}", span(secs(left))),
         Some(left) => format!("deleted in {}", span(secs(left))),
     }
@@ -121,6 +123,7 @@ impl Request<'_> {
             by: operator.map_or(self.command.into(), |operator| format!("{} by {operator}", self.command)),
             deadline: self.deadline.map(|deadline| session.cluster.clock.now().plus(deadline)),
             overrides_admission: self.overrides_admission,
+            recall: None,
         }
     }
 }

@@ -1,13 +1,14 @@
 //! Runs chains of passes in this process until each ends, showing their progress.
 
 use super::{
-    output::{count, progress_bar, say},
+    output::{cell, count, progress_bar, say},
+    put_back::put_back,
     signals::interruption,
 };
 use crate::{
     fleet::{Cluster, Scheduler},
     model::{Block, Claim, Finding, Hint, InstanceId, Remedy, Task, parse_duration, secs},
-    policy::{Facts, Need, Order, Outcome, Step, stays_unseen},
+    policy::{Facts, Need, Order, Outcome, Recall, Step, stays_unseen},
     report::{left_by_finalizers, needs_a_person},
 };
 use anyhow::bail;
@@ -71,8 +72,9 @@ impl Job {
 }
 
 pub struct Runner<'a> {
-    cluster: &'a Cluster,
+    cluster: &'a Arc<Cluster>,
     scheduler: Scheduler,
+    order: Order,
     end: Instant,
     bar: ProgressBar,
     /// What is unfinished, and where it stands.
@@ -93,7 +95,8 @@ impl<'a> Runner<'a> {
     pub fn new(cluster: &'a Arc<Cluster>, order: Order, within: Duration) -> Self {
         Self {
             cluster,
-            scheduler: Scheduler::of_command(cluster.clone(), order),
+            scheduler: Scheduler::of_command(cluster.clone(), order.clone()),
+            order,
             end: Instant::now() + within,
             bar: progress_bar(),
             open: Mutex::default(),
@@ -110,6 +113,21 @@ impl<'a> Runner<'a> {
             () = sleep_until(self.end) => Some(CutShort::Timeout),
             () = interrupted => Some(CutShort::Interrupted),
         };
+        self.put_pods_back(jobs).await
+    }
+
+    /// Nobody may be left to see a command's moves through. A second signal gives that up too.
+    async fn put_pods_back(&self, jobs: &[Job]) -> anyhow::Result<()> {
+        let nodes = jobs.iter().filter_map(Job::instance).flat_map(|id| self.cluster.cache.nodes.keyed(id.as_str()));
+        let left = tokio::select! {
+            biased;
+            left = put_back(self.cluster, nodes.collect(), &self.order, Recall::Own) => left,
+            () = interruption()? => vec!["pods may still be detached".into()],
+        };
+        if !left.is_empty() {
+            let command = cell(self.cluster.policy.aimed_command(&["put-back"]));
+            self.leave("moves".into(), &format!("{}. To put them back, run:\n  {command}", left.join("; ")));
+        }
         Ok(())
     }
 

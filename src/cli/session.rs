@@ -54,6 +54,8 @@ impl Session {
         };
         if matches!(purpose, Purpose::Teardown | Purpose::TeardownWithoutCluster) {
             policy.orphan_min_age = Duration::ZERO;
+            // No Node will be left to move a pod to.
+            (policy.moving.cluster.is_on, policy.moving.nodepools) = (false, [].into());
         }
         let cache = Arc::new(Cache::new(connector.telemetry.metrics.clone()));
         let kube = match purpose {

@@ -21,6 +21,9 @@ pub const EXAMPLES: &str = "Examples:
   # Drain it, terminate its instance, and release it once EC2 says terminated
   nodeclaim-reaper terminate default-x7k2p --cluster-name prod
 
+  # The same, where a budget never opens: start each held pod's replacement first
+  nodeclaim-reaper terminate default-x7k2p --cluster-name prod --move-pods
+
   # See which pods a deadline would override, on every claim that one team holds
   nodeclaim-reaper terminate -n payments --cluster-name prod --deadline 10m --dry-run
 

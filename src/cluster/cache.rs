@@ -6,7 +6,7 @@ use super::{
     store::{Store, Stored},
 };
 use crate::{
-    model::{Annotation, Attachment, Budget, Claim, Fault, Meta, Node, Uid, mins, secs},
+    model::{Annotation, Attachment, Budget, Claim, Fault, Meta, Move, Node, Uid, mins, secs},
     runtime::Recent,
     telemetry::{Dropped, Metrics},
 };
@@ -175,6 +175,12 @@ impl Cache {
 
     pub fn terminating(&self) -> Vec<Arc<Claim>> {
         self.claims.all().into_iter().filter(|claim| claim.is_terminating()).collect()
+    }
+
+    /// All that the Nodes list, each with its Node's name.
+    pub fn moves(&self) -> Vec<(String, Move)> {
+        let of_node = |node: Arc<Node>| node.moves().into_iter().map(move |one| (node.meta.name.clone(), one));
+        self.nodes.all().into_iter().flat_map(of_node).collect()
     }
 
     pub fn has_vanished(&self, uid: &Uid) -> bool {

@@ -9,8 +9,8 @@ use super::{
 use crate::{
     aws::EksTokens,
     model::{
-        Autoscaler, Budget, Claim, Coverage, Fault, Node, Pod, Renewal, Shift, Workload, WorkloadSpec, error_chain,
-        if_found, is_object_name, printable, secs,
+        Autoscaler, Budget, Claim, Coverage, Deployment, Fault, Node, Pod, Renewal, Restraints, Shift, Workload,
+        WorkloadSpec, error_chain, if_found, is_object_name, printable, secs,
     },
     runtime::step_aside_when_slow,
     telemetry::{ApiCall, Dependency, Telemetry},
@@ -192,7 +192,11 @@ impl Kube {
     }
 
     /// A name that no object can have is not asked for, since the API server would call it a bad request for ever.
-    async fn get_named<T: DeserializeOwned>(&self, collection: &str, name: &str) -> Result<Option<T>, Fault> {
+    pub(super) async fn get_named<T: DeserializeOwned>(
+        &self,
+        collection: &str,
+        name: &str,
+    ) -> Result<Option<T>, Fault> {
         if is_object_name(name) {
             self.get(Call::GET, &format!("{collection}/{}", escaped(name))).await
         } else {
@@ -250,10 +254,6 @@ fn on_node(node: &str) -> Selection<'_> {
     Selection::Field("spec.nodeName", node)
 }
 
-fn pod_path(pod: &Pod) -> String {
-    format!("/api/v1/namespaces/{}/pods/{}", escaped(&pod.namespace), escaped(&pod.name))
-}
-
 #[async_trait]
 impl Api for Kube {
     async fn claim(&self, name: &str) -> Result<Option<Claim>, Fault> {
@@ -302,6 +302,14 @@ impl Api for Kube {
         self.get_named(&collection, &workload.name).await
     }
 
+    async fn deployment(&self, namespace: &str, name: &str) -> Result<Option<Deployment>, Fault> {
+        self.whole_deployment(namespace, name).await
+    }
+
+    async fn restraints(&self) -> Result<Restraints, Fault> {
+        self.listed_restraints().await
+    }
+
     async fn autoscalers(&self, namespace: &str) -> Result<Vec<Autoscaler>, Fault> {
         let path = format!("/apis/autoscaling/v1/namespaces/{}/horizontalpodautoscalers", escaped(namespace));
         self.list(Call::LIST, &path, Selection::All).await
@@ -332,27 +340,7 @@ impl Api for Kube {
     }
 
     async fn write(&self, write: Write<'_>, body: Value, send_by: Option<Instant>) -> Result<Written, Fault> {
-        let (counted_as, method, path) = match write {
-            Write::PatchClaim(name) => (ApiCall::Patch, Method::PATCH, format!("{CLAIMS}/{}", escaped(name))),
-            Write::PatchClaimStatus(name) => {
-                (ApiCall::Patch, Method::PATCH, format!("{CLAIMS}/{}/status", escaped(name)))
-            }
-            Write::DeleteClaim(name) => (ApiCall::Delete, Method::DELETE, format!("{CLAIMS}/{}", escaped(name))),
-            Write::PatchNode(name) => (ApiCall::Patch, Method::PATCH, format!("{NODES}/{}", escaped(name))),
-            Write::DeleteNode(name) => (ApiCall::Delete, Method::DELETE, format!("{NODES}/{}", escaped(name))),
-            Write::DeleteNodePool(name) => (ApiCall::Delete, Method::DELETE, format!("{NODE_POOLS}/{}", escaped(name))),
-            Write::PatchNodeClass(name) => (ApiCall::Patch, Method::PATCH, format!("{NODE_CLASSES}/{}", escaped(name))),
-            Write::DeleteNodeClass(name) => {
-                (ApiCall::Delete, Method::DELETE, format!("{NODE_CLASSES}/{}", escaped(name)))
-            }
-            Write::Evict(pod) => (ApiCall::Evict, Method::POST, format!("{}/eviction", pod_path(pod))),
-            // Only in the URL do webhooks see that it is one.
-            Write::TryEvict(pod) => (ApiCall::Evict, Method::POST, format!("{}/eviction?dryRun=All", pod_path(pod))),
-            Write::DeletePod(pod) => (ApiCall::Delete, Method::DELETE, pod_path(pod)),
-            Write::CreateEvent(namespace) => {
-                (ApiCall::Event, Method::POST, format!("/api/v1/namespaces/{}/events", escaped(namespace)))
-            }
-        };
+        let (counted_as, method, path) = write.route();
         let asked = if matches!(write, Write::Evict(_) | Write::TryEvict(_) | Write::DeletePod(_)) {
             Asked::RemovePod
         } else {
@@ -369,19 +357,6 @@ impl Api for Kube {
         }
         let exchange = self.exchange(counted_as, method, &path, Some(&body), asked, patience);
         let answer = step_aside_when_slow(slot, SLOW_WRITE, &self.slow_writes, exchange).await?;
-        // A deletion that is complete answers with a Status in place of the object.
-        Ok(match write {
-            Write::PatchClaim(_) | Write::PatchClaimStatus(_) => Written::Claim(decode(&answer)?),
-            Write::PatchNode(_) => Written::Node(decode(&answer)?),
-            Write::DeleteClaim(_) => decode(&answer).map_or(Written::Nothing, Written::Claim),
-            Write::DeleteNode(_) => decode(&answer).map_or(Written::Nothing, Written::Node),
-            Write::DeleteNodePool(_)
-            | Write::PatchNodeClass(_)
-            | Write::DeleteNodeClass(_)
-            | Write::Evict(_)
-            | Write::TryEvict(_)
-            | Write::DeletePod(_)
-            | Write::CreateEvent(_) => Written::Nothing,
-        })
+        write.written(&answer)
     }
 }

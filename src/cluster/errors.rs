@@ -55,6 +55,18 @@ pub fn is_answer(fault: &Fault) -> bool {
     fault.http_status.is_some() && !is_not_served(fault)
 }
 
+pub fn is_by_admission_policy(fault: &Fault) -> bool {
+    fault.message.contains("ValidatingAdmissionPolicy '")
+}
+
+/// RBAC's refusal is an answer where the right is optional. Any other fault stays one.
+pub fn apart_from_denial<T>(answer: Result<T, Fault>) -> Result<Result<T, Fault>, Fault> {
+    match answer {
+        Err(fault) if fault.code != Code::Denied => Err(fault),
+        answer => Ok(answer),
+    }
+}
+
 fn classify_status(status: &Status, asked: Asked) -> Fault {
     let text = &status.message;
     let causes = status.details.iter().flat_map(|details| &details.causes);

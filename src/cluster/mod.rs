@@ -11,7 +11,9 @@ mod feed;
 pub mod kubeconfig;
 pub mod lease;
 pub mod login;
+mod moves;
 mod no_cluster;
+mod routes;
 mod store;
 mod stream;
 mod survey;
@@ -24,15 +26,17 @@ pub use cache::{Cache, Change};
 pub use changed_pods::PodChange;
 pub use client::{Call, Kube, Selection, decode};
 pub use kubeconfig::NoKubeconfig;
+pub use moves::{read_parent, read_restraints};
 pub use no_cluster::NoCluster;
-pub use store::is_newer;
+pub use store::{Store, Stored, is_newer};
 pub use survey::PastEvent;
 pub use watch::watch;
 pub use workloads::Workloads;
 pub use writer::{Changed, Writer};
 
 use crate::model::{
-    Attachment, Autoscaler, Budget, Claim, Coverage, Fault, Node, Pod, Renewal, Shift, Workload, WorkloadSpec,
+    Attachment, Autoscaler, Budget, Claim, Coverage, Deployment, Fault, Node, Pod, Renewal, Restraints, Shift,
+    Workload, WorkloadSpec,
 };
 use async_trait::async_trait;
 use futures::stream::BoxStream;
@@ -68,6 +72,10 @@ pub trait Api:
     async fn covered_by(&self, budget: &Budget) -> Result<Coverage, Fault>;
     /// `None` unless it is one of Kubernetes' own kinds.
     async fn workload(&self, namespace: &str, workload: &Workload) -> Result<Option<WorkloadSpec>, Fault>;
+    /// With its pods.
+    async fn deployment(&self, namespace: &str, name: &str) -> Result<Option<Deployment>, Fault>;
+    /// What the Services, NetworkPolicies and namespaces of the whole cluster say.
+    async fn restraints(&self) -> Result<Restraints, Fault>;
     async fn autoscalers(&self, namespace: &str) -> Result<Vec<Autoscaler>, Fault>;
     async fn namespace_label(&self, namespace: &str, key: &str) -> Result<Option<String>, Fault>;
     /// The volume that a PersistentVolumeClaim is bound to.
@@ -111,6 +119,7 @@ pub enum Write<'a> {
     Evict(&'a Pod),
     /// An eviction as a dry run.
     TryEvict(&'a Pod),
+    PatchPod(&'a Pod),
     DeletePod(&'a Pod),
     /// In that namespace.
     CreateEvent(&'a str),
@@ -120,5 +129,6 @@ pub enum Write<'a> {
 pub enum Written {
     Claim(Claim),
     Node(Node),
+    Pod(Pod),
     Nothing,
 }

@@ -1,7 +1,10 @@
 //! Stands for a cluster whose API server the operator has declared gone.
 
 use super::{Api, Changes, Collection, PodList, Write, Written};
-use crate::model::{Autoscaler, Budget, Claim, Coverage, Fault, Node, Pod, Renewal, Shift, Workload, WorkloadSpec};
+use crate::model::{
+    Autoscaler, Budget, Claim, Coverage, Deployment, Fault, Node, Pod, Renewal, Restraints, Shift, Workload,
+    WorkloadSpec,
+};
 use async_trait::async_trait;
 use serde_json::Value;
 use std::time::Duration;
@@ -41,6 +44,14 @@ impl Api for NoCluster {
 
     async fn workload(&self, _: &str, _: &Workload) -> Result<Option<WorkloadSpec>, Fault> {
         Ok(None)
+    }
+
+    async fn deployment(&self, _: &str, _: &str) -> Result<Option<Deployment>, Fault> {
+        Ok(None)
+    }
+
+    async fn restraints(&self) -> Result<Restraints, Fault> {
+        Ok(Restraints::default())
     }
 
     async fn autoscalers(&self, _: &str) -> Result<Vec<Autoscaler>, Fault> {

@@ -4,11 +4,14 @@ use super::{
     Call, Kube, Selection,
     client::{BUDGETS, CLAIMS, EVENTS, NODE_CLASSES, NODE_POOLS, NODES, PODS},
     errors::is_not_served,
+    routes::pod_path,
     wire::{AnyObject, Labelled, read_time_of_event},
 };
 use crate::model::{Budget, Fault, KarpenterObject, Kind, Pod, PodPhase, Provider, printable};
+use http::Method;
 use jiff::Timestamp;
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::{Value, json};
 use std::collections::BTreeSet;
 
 const DEPLOYMENTS: &str = "/apis/apps/v1/deployments";
@@ -52,9 +55,22 @@ impl Kube {
         None
     }
 
+    pub async fn pods_labelled(&self, selector: &str) -> Result<Vec<Pod>, Fault> {
+        self.list(Call::LIST, PODS, Selection::Label(selector)).await
+    }
+
     pub async fn has_karpenter_pod(&self) -> Result<bool, Fault> {
-        let pods: Vec<Pod> = self.list(Call::LIST, PODS, Selection::Label("app.kubernetes.io/name=karpenter")).await?;
+        let pods = self.pods_labelled("app.kubernetes.io/name=karpenter").await?;
         Ok(pods.iter().any(|pod| pod.phase == PodPhase::Running && pod.deleted.is_none()))
+    }
+
+    /// A dry run, which changes nothing, of a patch that a move never makes. False where there is no pod.
+    pub async fn try_labelling_a_pod(&self) -> Result<bool, Fault> {
+        let list = self.get::<Value>(Call::LIST, &format!("{PODS}?limit=1")).await?.unwrap_or_default();
+        let Ok(pod) = Pod::deserialize(&list["items"][0]) else { return Ok(false) };
+        let patch = json!({"metadata": {"labels": {"nodeclaim-reaper/doctor": "dry-run"}}});
+        self.call(Call::REVIEW, Method::PATCH, &(pod_path(&pod) + "?dryRun=All"), Some(&patch)).await?;
+        Ok(true)
     }
 
     pub async fn all_budgets(&self) -> Result<Vec<Budget>, Fault> {

@@ -1,8 +1,8 @@
 //! Reads what stands behind a budget that holds a pod, and remembers it, since a block may last for weeks.
 
-use super::Api;
+use super::{Api, errors::apart_from_denial};
 use crate::{
-    model::{Autoscaler, Budget, Code, Coverage, Fault, Scaler, Uid, Workload, WorkloadSpec, mins},
+    model::{Autoscaler, Budget, Coverage, Fault, Scaler, Uid, Workload, WorkloadSpec, mins},
     runtime::Recent,
 };
 use parking_lot::Mutex;
@@ -85,8 +85,5 @@ impl Workloads {
 
 /// These permissions are optional. Without them, no fix that depends on the answer is offered.
 fn if_allowed<T>(answer: Result<T, Fault>) -> Result<Option<T>, Fault> {
-    match answer {
-        Err(fault) if fault.code == Code::Denied => Ok(None),
-        answer => answer.map(Some),
-    }
+    Ok(apart_from_denial(answer)?.ok())
 }

@@ -7,7 +7,7 @@ use super::{Api, Cache, Write, Written};
 use crate::{
     model::{
         Annotations, CLASS_FINALIZER, Claim, Class, Code, Conditions, Eviction, FINALIZER, Fault, KarpenterObject,
-        LB_EXCLUSION, Meta, Node, ObjectRef, Pod, Reason, Taint, TimeExt, Uid, if_found,
+        LB_EXCLUSION, Meta, Node, ObjectRef, Pod, Reason, Relabel, Taint, TimeExt, Uid, if_found,
     },
     policy::KubeEvent,
 };
@@ -90,6 +90,26 @@ impl Writer<'_> {
             patch["metadata"]["annotations"] = changed_annotations(&node.meta, annotations).into();
         }
         self.write_node(Write::PatchNode(&node.meta.name), patch).await
+    }
+
+    pub async fn annotate_node(&self, node: &Node, annotations: &Annotations) -> Result<Changed<Node>, Fault> {
+        let patch = json!({"metadata": {"annotations": changed_annotations(&node.meta, annotations)}});
+        self.write_node(Write::PatchNode(&node.meta.name), versioned(&node.meta, patch)).await
+    }
+
+    /// Answers the pod as it then is.
+    pub async fn relabel(&self, pod: &Pod, relabel: Relabel) -> Result<Option<Pod>, Fault> {
+        let (from, to) = relabel.keys();
+        let labels = json!({from: null, to: pod.labels.get(from)});
+        let patch = json!({"metadata": {"resourceVersion": pod.version, "labels": labels}});
+        let written = self.api.write(Write::PatchPod(pod), patch, self.send_by).await?;
+        Ok(if let Written::Pod(pod) = written { Some(pod) } else { None })
+    }
+
+    /// With its whole grace period, and only if it is still as it was judged.
+    pub async fn delete_detached(&self, pod: &Pod) -> Result<(), Fault> {
+        let options = json!({"preconditions": {"uid": pod.uid, "resourceVersion": pod.version}});
+        self.write_unless_gone(Write::DeletePod(pod), options).await
     }
 
     pub async fn mark_out_of_service(&self, node: &Node) -> Result<Changed<Node>, Fault> {
@@ -195,7 +215,7 @@ impl Writer<'_> {
     async fn write_node(&self, write: Write<'_>, body: Value) -> Result<Changed<Node>, Fault> {
         let node = match if_found(self.api.write(write, body, self.send_by).await)? {
             Some(Written::Node(node)) => Arc::new(node),
-            Some(Written::Claim(_) | Written::Nothing) | None => return Ok(Changed::Gone),
+            Some(Written::Claim(_) | Written::Pod(_) | Written::Nothing) | None => return Ok(Changed::Gone),
         };
         // The API server answers with an object that it has just removed, too.
         let is_deleted = node.meta.deleted.is_some() || matches!(write, Write::DeleteNode(_));

@@ -18,6 +18,11 @@ pub struct Finding {
     pub owner: Option<String>,
     pub why: String,
     pub remedy: Option<Remedy>,
+    /// Whether a move would lift it. Only `status` and `check` ask.
+    #[serde(skip_serializing_if = "Option::is_none", skip_deserializing)]
+    pub movable: Option<bool>,
+    #[serde(rename = "notMovable", skip_serializing_if = "Option::is_none", skip_deserializing)]
+    pub not_movable: Option<String>,
     /// Where its owners would look for an Event: the pod, then any budgets.
     #[serde(skip)]
     pub objects: Vec<ObjectRef>,
@@ -71,12 +76,20 @@ impl Finding {
             owner: None,
             why: printable(why.as_ref()),
             remedy: None,
+            movable: None,
+            not_movable: None,
             objects: vec![],
         }
     }
 
     pub fn aimed(self, aim: &Aim) -> Self {
         Self { remedy: self.remedy.and_then(|remedy| remedy.aimed(aim)), ..self }
+    }
+
+    /// With whether a move would lift it, which it would if nothing is in the way.
+    pub fn judged(self, obstacle: Option<impl ToString>) -> Self {
+        let not_movable = obstacle.map(|obstacle| printable(&obstacle.to_string()));
+        Self { movable: Some(not_movable.is_none()), not_movable, ..self }
     }
 
     pub fn pod_uid(&self) -> Option<&Uid> {

@@ -49,6 +49,10 @@ pub enum Annotation {
     Standstill,
     #[strum(serialize = "nodeclaim-reaper/reminded-at")]
     RemindedAt,
+    #[strum(serialize = "nodeclaim-reaper/moves")]
+    Moves,
+    #[strum(serialize = "nodeclaim-reaper/moved-pods")]
+    MovedPods,
 }
 
 /// Changes to annotations. `None` removes one.

@@ -25,6 +25,7 @@ pub struct Pod {
     pub namespace: String,
     pub name: String,
     pub uid: Uid,
+    pub version: String,
     pub node: String,
     /// `None` for a bare pod.
     pub workload: Option<Workload>,
@@ -39,6 +40,7 @@ pub struct Pod {
     pub critical: bool,
     pub tolerations: Vec<Toleration>,
     pub do_not_disrupt: Option<String>,
+    pub refuses_moves: bool,
     pub started: Timestamp,
     pub grace: Duration,
     /// The end of its grace period, once it is being deleted.

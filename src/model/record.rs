@@ -66,6 +66,8 @@ pub struct Record {
     pub deadline_set_by: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub forced_pods: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub moved_pods: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -117,6 +119,7 @@ impl Record {
             deadline: claim.deadline(),
             deadline_set_by: claim.deadline_set_by(),
             forced_pods: claim.forced_pods_by(terminating.unwrap_or(now)),
+            moved_pods: listed(claim.moved_pods()),
         }
     }
 
@@ -131,6 +134,7 @@ impl Record {
             node: self.node.as_deref().map(printable),
             deadline_set_by: self.deadline_set_by.as_deref().map(printable),
             forced_pods: listed(self.forced_pods),
+            moved_pods: listed(self.moved_pods),
             ..self
         }
     }
@@ -153,6 +157,7 @@ impl Record {
             deadline: None,
             deadline_set_by: None,
             forced_pods: vec![],
+            moved_pods: vec![],
         }
     }
 }

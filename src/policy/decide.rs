@@ -3,7 +3,7 @@
 use super::{
     action::{Action, guard},
     assess::steps::drain,
-    escalate::escalate,
+    escalate::{escalate, moves},
     facts::{
         Facts, Need,
         config::{Mode, Policy},
@@ -22,7 +22,8 @@ use jiff::Timestamp;
 pub fn decide(facts: &Facts, policy: &Policy, now: Timestamp) -> Result<Decision, Need> {
     let cx = Context { facts, policy, now };
     let plan = match facts.claim() {
-        None => orphan::plan(cx)?,
+        _ if let Some(plan) = moves::settle(cx)? => plan,
+        None => moves::begin(cx, orphan::plan(cx)?)?,
         Some(claim) if !claim.is_ec2 => Plan::ignore("the claim is not of an EC2NodeClass"),
         Some(claim) if claim.is_terminating() => while_terminating(cx, claim)?,
         Some(claim) => interruptions::plan(cx, claim)?,
@@ -66,7 +67,7 @@ fn move_on(cx: Context, claim: &Claim) -> Planned {
         Driver::Reaper => own::plan(cx, claim)?,
         Driver::Karpenter => assist::plan(cx, claim)?,
     };
-    escalate(cx, claim, plan)
+    escalate(cx, claim, moves::begin(cx, plan)?)
 }
 
 fn is_news(state: InstanceState, claim: &Claim) -> bool {

@@ -32,18 +32,21 @@ pub use assess::{phase::Step, steps::inspect::stays_unseen};
 pub use decide::decide;
 pub use facts::{
     Answers, Facts, Heartbeat, Need, Observed, Order, ReadAt,
-    config::{Force, ForceAfter, ForceOverride, ForceRule, Interruptions, Mode, Policy, Rules},
+    config::{
+        Force, ForceAfter, ForceOverride, ForceRule, Interruptions, Mode, MoveOverride, MoveRule, Moving, Policy, Rules,
+    },
     context::Context,
     gone::{InEks, Reached, sign_of_departure},
     identity::{EksDoubt, Identity, Mismatch, Sample},
     karpenter::{Karpenter, LeaseWatch},
+    moves::{MoveFacts, Recall},
     refusal::{Refusal, answered},
     survey::Survey,
 };
 pub use interruptions::maintenance_due;
 pub use outcome::{Decision, Outcome};
 pub use plan::{
-    awaited::{AttachmentWait, Awaited, PodWait},
+    awaited::{AttachmentWait, Awaited, MoveWait, PodWait},
     pace::{Pace, RUNGS, jittered, rung_above, whole_seconds},
     pause::{Pause, Wait},
 };

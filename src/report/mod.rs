@@ -5,6 +5,6 @@ pub mod leftovers;
 mod preview;
 mod status;
 
-pub use forecast::{Bound, Forecast, Prediction, Specs, Verdict};
+pub use forecast::{Bound, Forecast, Prediction, Specs, Terms, Verdict};
 pub use preview::{PodAtStake, Preview, preview};
 pub use status::{Status, left_by_finalizers, needs_a_person, status};

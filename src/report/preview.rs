@@ -3,7 +3,10 @@
 use crate::{
     model::{ObjectRef, Pod, Reason, TimeExt, printable},
     policy::{
-        assess::{steps::pods, wording::finding_of_pod},
+        assess::{
+            steps::{moving, pods},
+            wording::finding_of_pod,
+        },
         facts::{Facts, Need, config::Policy, context::Context},
     },
 };
@@ -27,6 +30,8 @@ pub struct PodAtStake {
     pub owner: Option<String>,
     /// Empty where it is evicted now, unless its budget closes first or its grace period is cut.
     pub held_by: Vec<Reason>,
+    /// Whether its replacement starts first, so that its budget lets it go.
+    pub moved: bool,
     /// From now until it is deleted whatever protects it. `None` without a deadline.
     pub deleted_in_seconds: Option<u64>,
     /// What the deadline leaves of its grace period, where that is less than it asks for.
@@ -56,6 +61,7 @@ pub fn preview(facts: &Facts, policy: &Policy, now: Timestamp, ordered: Option<D
         cx.require_owners([pod].into_iter())?;
         preview.at_stake.push(PodAtStake {
             held_by: causes.iter().map(|cause| finding_of_pod(pod, cause, None).reason).collect(),
+            moved: !causes.is_empty() && moving::stage(cx, pod)?.is_some(),
             deleted_in_seconds: left.map(|left| left.saturating_sub(wanted_grace).as_secs()),
             grace_cut_to_seconds: cut_to.map(|left| left.as_secs().max(1)),
             ..named(cx, pod)
@@ -71,6 +77,7 @@ fn named(cx: Context, pod: &Pod) -> PodAtStake {
         workload: pod.workload.as_ref().map(|workload| printable(&workload.to_string())),
         owner: cx.owner_of(pod).map(printable),
         held_by: vec![],
+        moved: false,
         deleted_in_seconds: None,
         grace_cut_to_seconds: None,
         object: pod.into(),

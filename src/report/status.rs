@@ -1,11 +1,12 @@
 //! What the commands tell an operator about a terminating claim.
 
 use crate::{
-    model::{Block, Claim, Finding, Reason, printable},
+    model::{Block, Claim, Finding, MoveStatus, Reason, printable},
     policy::{
         assess::{
+            movable::Obstacle,
             phase::{Blocker, Step},
-            steps::{detach, inspect::other_finalizers, pods},
+            steps::{blockers, detach, inspect::other_finalizers, moving, pods},
             wording::finding_of_recorded,
         },
         facts::{
@@ -41,19 +42,53 @@ pub struct Status {
     pub blockers: Vec<Finding>,
     /// What it waits for, where nothing is seen to block it.
     pub waiting_for: Option<String>,
+    pub moves: Vec<MoveStatus>,
 }
 
 impl Status {
     fn new(step: Step, blockers: Vec<Finding>, waiting_for: Option<String>) -> Self {
-        Self { step, block: Finding::block(&blockers), blockers, waiting_for }
+        Self { step, block: Finding::block(&blockers), blockers, waiting_for, moves: vec![] }
     }
 }
 
 /// Someone is asking now, so nothing is given time to pass by itself.
 pub fn status(claim: &Claim, facts: &Facts, policy: &Policy, now: Timestamp) -> Result<Status, Need> {
-    // A reader does not know the fleet's mode, but our cordon shows that we drive.
-    let mode = if facts.nodes().any(|node| node.is_being_ended_by_us()) { Mode::Own } else { Mode::Assist };
-    let cx = Context { facts, policy: &Policy { mode, ..policy.clone() }, now };
+    let cx = Context { facts, policy: &as_the_cluster_shows(Context { facts, policy, now }, claim)?, now };
+    let mut status = where_it_stands(cx, claim)?;
+    status.blockers = status.blockers.into_iter().map(|blocker| judged(cx, blocker)).collect::<Result<_, _>>()?;
+    if facts.observed.pods.is_some() {
+        status.moves = moving::all(cx)?.iter().map(|(pod, stage)| stage.in_words(pod, now)).collect();
+    }
+    Ok(status)
+}
+
+/// A reader does not know the fleet's settings. Our cordon shows that we drive, and a move that this Node has, or that
+/// it waits for, shows that pods are moved.
+fn as_the_cluster_shows(cx: Context, claim: &Claim) -> Result<Policy, Need> {
+    let mode = if cx.facts.nodes().any(|node| node.is_being_ended_by_us()) { Mode::Own } else { Mode::Assist };
+    let mut is_on = cx.facts.nodes().flat_map(|node| node.moves()).any(|listed| listed.is_open());
+    for pod in cx.facts.observed.pods.iter().flatten().filter(|_| !claim.is_held()) {
+        is_on |= moving::ahead_of(cx, pod)?.is_some();
+    }
+    let mut policy = Policy { mode, ..cx.policy.clone() };
+    policy.moving.cluster.is_on = is_on;
+    policy.moving.nodepools.retain(|_, pool| pool.move_pods == Some(false));
+    Ok(policy)
+}
+
+fn judged(cx: Context, blocker: Finding) -> Result<Finding, Need> {
+    let may_move = !cx.policy.moving.is_refused_by(cx.nodepool());
+    let obstacle = match cx.facts.observed.pods.iter().flatten().find(|pod| Some(&pod.uid) == blocker.pod_uid()) {
+        None => Some(Obstacle::NoPod),
+        Some(_) if blocker.reason == Reason::Finalizer => Some(Obstacle::NotHeldByABudget),
+        Some(pod) if may_move && moving::ahead_of(cx, pod)?.is_some() => None,
+        Some(pod) => moving::judge(cx, pod)?.err(),
+    };
+    Ok(blocker.judged(obstacle))
+}
+
+fn where_it_stands(cx: Context, claim: &Claim) -> Result<Status, Need> {
+    let Context { facts, policy, now } = cx;
     let recorded = claim.conditions.block().map(|(block, _)| finding_of_recorded(cx, &block));
     if facts.answers.failure.is_some() {
         let mut blockers = without_ec2(cx, claim)?;
@@ -72,7 +107,7 @@ pub fn status(claim: &Claim, facts: &Facts, policy: &Policy, now: Timestamp) -> 
             let pause = pause.or_stalled(cx);
             match pause.block.as_ref().map(|block| block.reason) {
                 Some(Reason::Stalled) if !recorded.is_empty() => Status::new(pause.step, recorded, None),
-                Some(_) => Status { step: pause.step, block: pause.block, blockers: pause.findings, waiting_for: None },
+                Some(_) => Status { block: pause.block, ..Status::new(pause.step, pause.findings, None) },
                 None => Status::new(pause.step, recorded, Some(pause.detail)),
             }
         }
@@ -88,14 +123,15 @@ fn without_ec2(cx: Context, claim: &Claim) -> Result<Vec<Finding>, Need> {
     } else if pods::to_leave(cx)?.is_empty() {
         detach::still_attached(cx)?.into_iter().map(Blocker::Attachment).collect()
     } else {
-        pods::blockers(cx)?
+        blockers(cx)?
     };
     Ok(blockers.iter().map(|blocker| blocker.in_words(cx)).collect())
 }
 
 /// What will keep the claim or its Nodes once Karpenter's finalizer is off them.
 pub fn left_by_finalizers(facts: &Facts, policy: &Policy, now: Timestamp) -> Vec<Finding> {
-    other_finalizers(facts).iter().map(|blocker| blocker.in_words(Context { facts, policy, now })).collect()
+    let in_words = |blocker: &Blocker| blocker.in_words(Context { facts, policy, now }).judged(Some(Obstacle::NoPod));
+    other_finalizers(facts).iter().map(in_words).collect()
 }
 
 /// Whether a command should stop waiting for this block to lift.

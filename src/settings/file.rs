@@ -2,7 +2,7 @@
 
 use crate::{
     model::{ClusterName, printable},
-    policy::{ForceOverride, Interruptions},
+    policy::{ForceOverride, Interruptions, MoveOverride},
 };
 use serde::de::DeserializeOwned;
 use std::{collections::BTreeMap, path::Path};
@@ -18,6 +18,7 @@ pub struct File {
     pub values: BTreeMap<String, String>,
     pub interruptions: Interruptions,
     pub force_by_nodepool: BTreeMap<String, ForceOverride>,
+    pub moves_by_nodepool: BTreeMap<String, MoveOverride>,
     /// Each entry of `[clusters]`, with what it takes from the top level.
     pub clusters: BTreeMap<ClusterName, File>,
 }
@@ -80,16 +81,13 @@ impl File {
                     file.interruptions = Interruptions { cluster: rules(table, &key)?, nodepools };
                     continue;
                 }
-                Value::Table(mut table) if key == "force" => {
-                    file.force_by_nodepool = by_nodepool(&mut table, &key)?;
-                    match table.keys().next() {
-                        Some(stray) => {
-                            return Err(format!(
-                                "force.{stray}: [force] holds only nodepools. The cluster's own keys go at the top"
-                            ));
-                        }
-                        None => continue,
-                    }
+                Value::Table(table) if key == "force" => {
+                    file.force_by_nodepool = only_by_nodepool(table, &key)?;
+                    continue;
+                }
+                Value::Table(table) if key == "move" => {
+                    file.moves_by_nodepool = only_by_nodepool(table, &key)?;
+                    continue;
                 }
                 _ if !keys.contains(&key) => {
                     return Err(format!("unknown key \"{key}\""));
@@ -142,6 +140,17 @@ fn by_nodepool<T: DeserializeOwned>(table: &mut Table, parent: &str) -> Result<B
         nodepools.insert(pool, rules(as_table(value, &name)?, &name)?);
     }
     Ok(nodepools)
+}
+
+/// For a table that holds nothing else.
+fn only_by_nodepool<T: DeserializeOwned>(mut table: Table, name: &str) -> Result<BTreeMap<String, T>, String> {
+    let nodepools = by_nodepool(&mut table, name)?;
+    match table.keys().next() {
+        Some(stray) => {
+            Err(format!("{name}.{stray}: [{name}] holds only nodepools. The cluster's own keys go at the top"))
+        }
+        None => Ok(nodepools),
+    }
 }
 
 fn rules<T: DeserializeOwned>(table: Table, name: &str) -> Result<T, String> {

@@ -122,6 +122,16 @@ pub struct Escalation {
 }
 
 #[derive(Args)]
+pub struct Moves {
+    /// Free a Deployment's pod from a budget that never opens, by starting its replacement first
+    #[arg(long, value_name = "BOOL", default_value = "false", action = Set, value_parser = values::switch)]
+    pub(super) move_pods: bool,
+    /// How long a replacement gets to become available, before the move is undone
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = values::interval)]
+    pub(super) move_timeout: Duration,
+}
+
+#[derive(Args)]
 pub struct Karpenter {
     /// The name of Karpenter's Lease
     #[arg(long, value_name = "NAME", default_value = "karpenter-leader-election", value_parser = values::object_name)]

@@ -11,7 +11,7 @@ pub use sources::{flags, unknown_variables};
 
 use crate::{
     model::{Aim, ClusterName},
-    policy::{Force, ForceOverride, ForceRule, Interruptions, Policy},
+    policy::{Force, ForceOverride, ForceRule, Interruptions, MoveOverride, MoveRule, Moving, Policy},
     queue::Address,
 };
 use std::{collections::BTreeMap, path::PathBuf};
@@ -46,11 +46,15 @@ pub struct Settings {
     pub owners: groups::Owners,
     #[command(flatten)]
     pub escalation: groups::Escalation,
+    #[command(flatten)]
+    moves: groups::Moves,
     /// Only the file sets these.
     #[arg(skip)]
     interruptions: Interruptions,
     #[arg(skip)]
     force_by_nodepool: BTreeMap<String, ForceOverride>,
+    #[arg(skip)]
+    moves_by_nodepool: BTreeMap<String, MoveOverride>,
     /// The key under `[clusters]` that these are for.
     #[arg(skip)]
     pub entry: Option<ClusterName>,
@@ -153,10 +157,16 @@ impl Settings {
             deregistration_delay: self.ending.deregistration_delay,
             interruptions: self.interruptions.clone(),
             force: self.force(),
+            moving: self.moving(),
             owner_label: self.owners.owner_label.clone(),
             notify_after: self.escalation.notify_after,
             has_webhook: self.escalation.webhook.is_some(),
         }
+    }
+
+    pub fn moving(&self) -> Moving {
+        let cluster = MoveRule { is_on: self.moves.move_pods, timeout: self.moves.move_timeout };
+        Moving { cluster, nodepools: self.moves_by_nodepool.clone() }
     }
 
     pub fn force(&self) -> Force {

@@ -24,12 +24,13 @@ pub fn flags(command: &str) -> Vec<Arg> {
         (group::<groups::Records>(), is(&["run", "doctor", "terminate", "sweep", "teardown"])),
         (
             group::<groups::Access>(),
-            is(&["run", "doctor", "status", "check", "terminate", "sweep", "teardown", "audit"]),
+            is(&["run", "doctor", "status", "check", "terminate", "sweep", "put-back", "teardown", "audit"]),
         ),
         (group::<groups::Karpenter>(), is(&["run", "doctor", "teardown"])),
         (group::<groups::Replica>(), is(&["run"])),
         (group::<groups::Owners>(), is(&["run", "doctor", "status", "check", "terminate", "sweep", "teardown"])),
         (group::<groups::Escalation>(), is(&["run"])),
+        (group::<groups::Moves>(), is(&["run", "doctor", "check", "terminate", "sweep"])),
         (group::<groups::Orphans>(), is(&["run", "sweep"])),
         (group::<groups::Ending>(), is(&["run", "terminate", "sweep", "teardown"])),
     ];
@@ -104,6 +105,7 @@ impl Given<'_> {
             settings.access.account_id.or(role.and_then(|role| account_of(role)).map(Into::into));
         settings.interruptions = file.interruptions.clone();
         settings.force_by_nodepool = file.force_by_nodepool.clone();
+        settings.moves_by_nodepool = file.moves_by_nodepool.clone();
         settings.mode_is_set = self.get("mode").is_some() || file.values.contains_key("mode");
         settings.file = self.get(CONFIG).filter(|(_, path)| !path.is_empty()).map(|(_, path)| path.into());
         settings.entry = entry.cloned();

@@ -2,7 +2,9 @@
 
 use super::{ApiCall, Dropped, Ec2Call, Health, QueueCall};
 use crate::{
-    model::{Annotation, Claim, Code, Fate, Fault, Finisher, Hint, Reason, Record, TimeExt, is_object_name},
+    model::{
+        Annotation, Claim, Code, Fate, Fault, Finisher, Hint, MoveResult, Reason, Record, TimeExt, is_object_name,
+    },
     policy::{Action, Karpenter, Policy, Wait},
 };
 use jiff::Timestamp;
@@ -72,6 +74,7 @@ metrics! {
     terminations: IntCounterVec = counters("terminations_total", "Finished terminations", &[("finished_by", Finisher::VARIANTS)]);
     noticed: IntCounterVec = counters("shutdowns_noticed_total", "How the end of a shutdown was noticed", &[("by", &["event", "poll"])]);
     takeovers: IntCounterVec = counters("takeovers_total", "Takeovers from Karpenter", &[("scope", &["claim", "all"])]);
+    moves: IntCounterVec = counters("moves_total", "Moves of pods that have ended", &[("result", MoveResult::VARIANTS)]);
     handbacks: IntCounter = IntCounter::new("handbacks_total", "Hand-backs to Karpenter");
     sweeps: IntCounterVec = counters("sweeps_total", "Sweeps for orphans", &[("result", &["ok", "refused", "failed"])]);
     step_duration: HistogramVec = HistogramVec::new(
@@ -86,6 +89,7 @@ metrics! {
     blocked_by_namespace: IntGaugeVec = gauges("claims_blocked_by_namespace", "Blocked claims that a pod of that namespace holds", &[
         ("pod_namespace", &[OTHER_NAMESPACES]),
     ]);
+    moves_in_flight: IntGauge = IntGauge::new("moves_in_flight", "Pods that are being moved");
     posts: IntCounterVec = calls("webhook_calls_total", "Calls to the webhook", &["post"]);
     taken_over: IntGauge = IntGauge::new("claims_taken_over", "Terminating claims that were taken over one by one");
     oldest: IntGauge = IntGauge::new("oldest_termination_seconds", "Time since the oldest terminating claim was deleted");

@@ -10,7 +10,7 @@ async fn render(values: &str) -> Ran {
     run("packaging", "helm", &format!("template nodeclaim-reaper config/helm --namespace reaper {values}")).await
 }
 
-async fn kubectl(world: &World, line: &str) -> Ran {
+pub async fn kubectl(world: &World, line: &str) -> Ran {
     let admin = world.scratch.write("admin", kubeconfig(&world.cluster.url(), ADMIN_TOKEN));
     let line = format!("--kubeconfig {admin} --cache-dir {} {line}", world.scratch.path("cache"));
     run("kubernetes", "kubectl", &line).await.expect(0, &[])
@@ -25,7 +25,7 @@ pub async fn apply_chart(world: &World, values: &str) {
 }
 
 /// Applies the chart, and gives the product its ConfigMap and its ServiceAccount's token.
-async fn install(world: &mut World, values: &str) {
+pub async fn install(world: &mut World, values: &str) {
     install_with(world, &format!("--set clusterName=blue {values}")).await;
 }
 
@@ -201,7 +201,7 @@ async fn a_fleet_with_the_previous_rbac_keeps_working_forces_nothing_and_doctor_
     world.until_released(&[&claim]).await;
 }
 
-async fn helm(world: &World, line: &str) {
+pub async fn helm(world: &World, line: &str) {
     let admin = world.scratch.write("admin", kubeconfig(&world.cluster.url(), ADMIN_TOKEN));
     run("packaging", "helm", &format!("{line} --kubeconfig {admin} -n reaper")).await.expect(0, &[]);
 }

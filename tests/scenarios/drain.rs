@@ -99,7 +99,8 @@ async fn a_deployment_leaves_one_pod_at_a_time_as_its_replacements_become_ready(
     let world = World::start().await;
     let roomy = || json!({"status": {"allocatable": {"pods": "10"}}});
     let claim = world.node_with("a", plain(), json!({}), roomy()).await;
-    let _scheduler = world.run_scheduler(|node| node == "a" || SPARE_NODE_STARTS_PODS.load(Relaxed)).await;
+    let _scheduler =
+        world.run_scheduler(|pod| pod["spec"]["nodeName"] == "a" || SPARE_NODE_STARTS_PODS.load(Relaxed)).await;
     let template =
         json!({"metadata": {"labels": {"app": "web"}}, "spec": {"containers": [{"name": "app", "image": "app"}]}});
     let spec = json!({"replicas": 2, "selector": {"matchLabels": {"app": "web"}}, "template": template});

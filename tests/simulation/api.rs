@@ -3,6 +3,7 @@
 use super::{
     checks, forcing,
     line::{Line, Service},
+    moving,
     watches::pod_changes,
     world::{Party, Shared, World, chance},
 };
@@ -13,8 +14,8 @@ use nodeclaim_reaper::{
         lease::{Lease, LeaseStore},
     },
     model::{
-        Autoscaler, Budget, Claim, Class, Code, Condition, Conditions, Coverage, DENIED, Fault, LB_EXCLUSION, Meta,
-        Node, Pod, Reason, Renewal, Shift, Workload, WorkloadSpec, secs,
+        Autoscaler, Budget, Claim, Class, Code, Condition, Conditions, Coverage, DENIED, Deployment, Fault,
+        LB_EXCLUSION, Meta, Node, Pod, Reason, Renewal, Restraints, Shift, Workload, WorkloadSpec, secs,
     },
     policy::Mode,
 };
@@ -75,13 +76,22 @@ impl Api for Line {
                 .iter()
                 .filter(|tenant| budget.covers(&tenant.pod))
                 .for_each(|tenant| coverage.add(&tenant.pod));
+            moving::add_pods_elsewhere(world, budget, &mut coverage);
             Ok(coverage)
         })
         .await
     }
 
-    async fn workload(&self, _: &str, _: &Workload) -> Result<Option<WorkloadSpec>, Fault> {
-        self.call(Service::Api, |_| Ok(None)).await
+    async fn workload(&self, _: &str, workload: &Workload) -> Result<Option<WorkloadSpec>, Fault> {
+        self.call(Service::Api, |world| Ok(moving::replica_set(world).filter(|_| workload.kind == "ReplicaSet"))).await
+    }
+
+    async fn deployment(&self, _: &str, _: &str) -> Result<Option<Deployment>, Fault> {
+        self.call(Service::Api, |world| Ok(moving::deployment(world))).await
+    }
+
+    async fn restraints(&self) -> Result<Restraints, Fault> {
+        self.call(Service::Api, |_| Ok(Restraints::default())).await
     }
 
     async fn autoscalers(&self, _: &str) -> Result<Vec<Autoscaler>, Fault> {
@@ -131,6 +141,7 @@ impl Api for Line {
                 Write::Evict(pod) | Write::DeletePod(pod) => {
                     world.note(format_args!("remove {pod} {body} -> {code:?}"))
                 }
+                Write::PatchPod(pod) => world.note(format_args!("patch {pod} {body} -> {code:?}")),
                 Write::TryEvict(pod) => world.note(format_args!("try to evict {pod} -> {code:?}")),
                 _ => world.note(format_args!("{write:?} {body} -> {code:?}")),
             }
@@ -229,6 +240,7 @@ fn apply(world: &mut World, shared: &Shared, write: Write, body: &Value) -> Resu
                 world.put_node(new)
             }))
         }
+        Write::PatchPod(pod) => moving::patch(world, &pod.uid, body).map(Written::Pod),
         Write::Evict(pod) | Write::TryEvict(pod) | Write::DeletePod(pod) => {
             let uid = body.get("deleteOptions").unwrap_or(body)["preconditions"]["uid"].as_str();
             let tenant =
@@ -250,6 +262,14 @@ fn apply(world: &mut World, shared: &Shared, write: Write, body: &Value) -> Resu
             }
             if pinned && grace.is_none() {
                 return Err(Fault::new(Class::Blocked(Reason::PodDisruptionBudget), Code::Refused, &pod.name));
+            }
+            match (write, grace) {
+                (Write::DeletePod(_), Some(_)) => {}
+                (Write::DeletePod(_), None) => moving::deleted_without_a_deadline(world, &pod),
+                _ => moving::ask_budget(world, &pod, is_dry_run)?,
+            }
+            if let Write::Evict(_) = write {
+                moving::evicted(world, &pod);
             }
             if !is_dry_run {
                 world.stop_pod(shared, &pod.uid, grace.unwrap_or(pod.grace));

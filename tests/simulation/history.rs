@@ -53,7 +53,7 @@ impl World {
         let budgets: BTreeMap<_, _> = self.budgets().into_iter().map(|budget| (budget.uid.clone(), budget)).collect();
         let before = std::mem::replace(&mut self.history.logged_budgets, budgets.clone());
         let gone = before.iter().filter(|(uid, _)| !budgets.contains_key(uid)).map(|(_, budget)| (budget, false));
-        let new = budgets.iter().filter(|(uid, _)| !before.contains_key(uid)).map(|(_, budget)| (budget, true));
+        let new = budgets.iter().filter(|(uid, now)| before.get(uid) != Some(now)).map(|(_, budget)| (budget, true));
         for (budget, still_exists) in gone.chain(new) {
             let version = self.next_serial();
             self.history.budgets.add(version, Budget { version: version.to_string(), ..budget.clone() }, still_exists);

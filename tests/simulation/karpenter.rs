@@ -1,7 +1,7 @@
 //! Karpenter, as it behaves when healthy, wedged or down.
 
 use super::{
-    checks,
+    checks, moving,
     world::{Party, Shared, World},
 };
 use jiff::Timestamp;
@@ -70,14 +70,18 @@ fn finalize(world: &mut World, shared: &Shared, mut claim: Claim) {
         }
         let (now, deadline) = (world.now(), claim.deadline());
         let tenants: Vec<_> = world.tenants.iter().filter(|tenant| tenant.instance == instance.id).collect();
+        let is_overdue = deadline.is_some_and(|deadline| now >= deadline);
         let may_go = tenants.iter().filter(|tenant| {
-            tenant.pinned_until <= now && !tenant.pod.is_do_not_disrupt(Reading::Karpenters, now)
-                || deadline.is_some_and(|deadline| now >= deadline)
+            tenant.pinned_until <= now && !tenant.pod.is_do_not_disrupt(Reading::Karpenters, now) || is_overdue
         });
         let leaving: Vec<_> =
             may_go.filter(|tenant| tenant.pod.deleted.is_none()).map(|tenant| tenant.pod.clone()).collect();
         let draining = !tenants.is_empty() || claim.conditions.get(ConditionType::Drained).is_none();
-        leaving.iter().for_each(|pod| world.stop_pod(shared, &pod.uid, pod.grace));
+        for pod in leaving {
+            if is_overdue || moving::ask_budget(world, &pod, false).is_ok() {
+                world.stop_pod(shared, &pod.uid, pod.grace);
+            }
+        }
         claim = set(
             world,
             claim,

@@ -10,6 +10,7 @@ mod isolation;
 mod karpenter;
 mod line;
 mod many;
+mod moving;
 mod promptness;
 mod queue;
 mod replica;
@@ -79,7 +80,10 @@ fn has_settled(world: &World, calm_for: Duration) -> Result<bool, String> {
     }
     checks::not_held_up(world)?;
     checks::not_fooled(world, calm_for)?;
-    in_the_end(checks::nothing_is_put_back(world).and_then(|()| checks::converged(world)), calm_for)
+    in_the_end(
+        checks::nothing_is_put_back(world).and(moving::converged(world)).and_then(|()| checks::converged(world)),
+        calm_for,
+    )
 }
 
 /// Whether it holds yet. It is a fault if it does not within `RECOVERY`.

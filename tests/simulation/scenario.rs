@@ -4,7 +4,7 @@ use super::{
     forcing,
     karpenter::karpenter,
     line::{Plight, Service},
-    replica, troubles,
+    moving, replica, troubles,
     world::{Faults, Machine, Shared, Tenant, World, chance, up_to},
 };
 use jiff::Timestamp;
@@ -75,17 +75,23 @@ pub fn populate(world: &mut World, shared: &Shared) {
     world.policy.notify_after = secs(fastrand::u64(..120));
     // Nothing ever happens to this one, so it must come through untouched.
     launch(world, "bystander", mins(60), true);
+    let (moves, mut with_the_app) = (!idyll && chance(0.2), vec![]);
     for index in 0..fastrand::usize(1..=3) {
         let id = launch(world, &format!("claim-{index}"), if chance(0.2) { up_to(60) } else { mins(60) }, chance(0.7));
         if !idyll && chance(0.3) {
             attach_volume(world, &id);
         }
-        if forces && chance(0.7) {
+        if moves && chance(0.85) {
+            with_the_app.push(id.clone());
+        } else if forces && chance(0.7) {
             forcing::pin(world, shared, &id);
         } else if !idyll {
             troubles::afflict(world, shared, &id);
         }
         shared.after(up_to(60), move |world, shared| troubles::befall(world, shared, &id));
+    }
+    if moves {
+        moving::deploy(world, shared, &with_the_app);
     }
     if !idyll {
         troubles::mischief(world, shared);

@@ -1,6 +1,10 @@
 //! The truth of one run, which replicas see only through faults.
 
-use super::{history::History, queue::Queued};
+use super::{
+    history::History,
+    moving::{self, App},
+    queue::Queued,
+};
 use jiff::Timestamp;
 use nodeclaim_reaper::{
     cluster::lease::Lease,
@@ -132,6 +136,7 @@ pub struct World {
     pub nodes: BTreeMap<String, Node>,
     pub attachments: BTreeMap<String, Attachment>,
     pub tenants: Vec<Tenant>,
+    pub app: Option<App>,
     pub pods_changed: Arc<Notify>,
     /// Recent lists of pods by their version, for a watch to start from.
     pub listed: BTreeMap<String, Vec<Pod>>,
@@ -188,6 +193,7 @@ impl Shared {
             nodes: BTreeMap::new(),
             attachments: BTreeMap::new(),
             tenants: vec![],
+            app: None,
             pods_changed: Arc::default(),
             listed: BTreeMap::new(),
             machines: BTreeMap::new(),
@@ -333,7 +339,7 @@ impl World {
 
     pub fn budgets(&self) -> Vec<Budget> {
         let pinned = self.tenants.iter().filter(|tenant| tenant.pinned_until > self.now());
-        pinned.map(|tenant| nodeclaim_reaper::fixtures::budget(&tenant.pod.name)).collect()
+        pinned.map(|tenant| nodeclaim_reaper::fixtures::budget(&tenant.pod.name)).chain(moving::budget(self)).collect()
     }
 
     /// The controller-manager may then begin to detach its Node's volume.

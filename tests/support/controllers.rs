@@ -31,7 +31,14 @@ impl World {
         let config = self.scratch.write(&format!("{program}.kubeconfig"), kubeconfig(&self.cluster.url(), ADMIN_TOKEN));
         let mut command = tool("kubernetes", program);
         command
-            .args(["--kubeconfig", &config, "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500"])
+            .args([
+                "--kubeconfig",
+                &config,
+                "--leader-elect=false",
+                "--secure-port=0",
+                "--kube-api-qps=500",
+                "--kube-api-burst=500",
+            ])
             .args(flags);
         Process::start(&mut command, &self.scratch.path(&format!("{program}.log")))
     }
@@ -48,21 +55,22 @@ impl World {
     }
 
     /// Also starts each pod that the scheduler places, as a kubelet would, once `may_start` says so.
-    pub async fn run_scheduler(&self, may_start: impl Fn(&str) -> bool + Clone + Send + Sync + 'static) -> Process {
-        let api = (*self.cluster).clone();
+    pub async fn run_scheduler(&self, may_start: impl Fn(&Value) -> bool + Clone + Send + Sync + 'static) -> Process {
+        let (api, mut placed) = ((*self.cluster).clone(), std::collections::BTreeSet::new());
         let start = move |_: &str, pod: Value| {
-            let (Some(node), "Pending") =
-                (pod["spec"]["nodeName"].as_str(), pod["status"]["phase"].as_str().unwrap_or_default())
-            else {
+            let is_waiting = pod["spec"]["nodeName"].is_string() && pod["status"]["phase"] == "Pending";
+            if !is_waiting || !placed.insert(pod["metadata"]["uid"].to_string()) {
                 return;
-            };
-            let (api, may_start, node) = (api.clone(), may_start.clone(), node.to_owned());
-            let path = pod_path(&pod) + "/status";
+            }
+            let (api, may_start, count) = (api.clone(), may_start.clone(), placed.len());
             tokio::spawn(async move {
-                while !may_start(&node) {
-                    tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+                while !may_start(&pod) {
+                    tokio::time::sleep(std::time::Duration::from_millis(20)).await;
                 }
-                api.call("PATCH", &path, &json!({"status": objects::pod("", "")["status"]})).await
+                let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": ago(0)});
+                let address = format!("10.1.{}.{}", count / 250, count % 250 + 1);
+                let status = json!({"phase": "Running", "startTime": ago(0), "podIP": address, "conditions": [ready]});
+                api.call("PATCH", &(pod_path(&pod) + "/status"), &json!({"status": status})).await
             });
         };
         self.cluster.watch(ALL_PODS, start).await;

@@ -2,7 +2,7 @@
 
 use super::{
     ago,
-    cluster::{Api, CLAIMS, KARPENTER_LEASES, NODES, PODS},
+    cluster::{ALL_PODS, Api, CLAIMS, KARPENTER_LEASES, NODES, pod_path},
     ec2::{Ec2, Machine},
     objects::{FINALIZER, condition_of},
     secs,
@@ -68,11 +68,16 @@ async fn finalize(api: &Api, ec2: &Ec2, claim: &Value) {
         return;
     };
     if let Some(node) = node {
-        api.call("DELETE", &format!("{NODES}/{node}"), &Value::Null).await;
-        let pods = api.list(&format!("{PODS}?fieldSelector=spec.nodeName%3D{node}")).await;
-        for name in pods.iter().filter_map(|pod| pod["metadata"]["name"].as_str()) {
+        let (_, deleted) = api.call("DELETE", &format!("{NODES}/{node}"), &Value::Null).await;
+        if deleted["spec"]["taints"].is_null() {
+            let taint = json!({"key": "karpenter.sh/disrupted", "effect": "NoSchedule"});
+            api.call("PATCH", &format!("{NODES}/{node}"), &json!({"spec": {"taints": [taint]}})).await;
+        }
+        let pods = api.list(&format!("{ALL_PODS}?fieldSelector=spec.nodeName%3D{node}")).await;
+        for pod in &pods {
+            let name = &pod["metadata"]["name"];
             let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
-            api.call("POST", &format!("{PODS}/{name}/eviction"), &eviction).await;
+            api.call("POST", &(pod_path(pod) + "/eviction"), &eviction).await;
         }
         if !pods.is_empty() {
             return set_condition(api, claim, "Drained", "Unknown").await;

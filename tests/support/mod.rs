@@ -3,6 +3,7 @@
 #![allow(dead_code, unused_imports)]
 
 pub mod account;
+pub mod apps;
 pub mod aws;
 pub mod cloud;
 pub mod cluster;

@@ -41,11 +41,15 @@ impl World {
 
     /// Starts the scheduler, with a Node that has no claim for replacement pods to go to.
     pub async fn with_spare_node(&self) -> Process {
+        self.spare_node().await;
+        self.run_scheduler(|_| true).await
+    }
+
+    pub async fn spare_node(&self) {
         let spare = json!({"metadata": {"name": "spare"}, "status": objects::node("", "")["status"]});
         self.cluster
             .create(NODES, merged(merged(spare, &roomy("spare")), &json!({"spec": {"providerID": "aws:///fargate"}})))
             .await;
-        self.run_scheduler(|_| true).await
     }
 
     /// Waits until its pods are ready. They prefer the Nodes of `place`.

@@ -1,7 +1,7 @@
 //! The API server, the CRD, and the fleet's and Karpenter's Lease.
 
 use super::{
-    Report, Verdict,
+    Report, Verdict, moves,
     rbac::{self, Access},
 };
 use crate::{
@@ -36,6 +36,9 @@ pub async fn check(report: &mut Report, kube: &Kube, connector: &Connector) -> O
     }
     crd(report, kube).await;
     let access = rbac::check(report, kube, settings).await;
+    if settings.moving().is_ever_on() {
+        moves::check(report, kube, access != Access::ReadOnly && settings.fleet.mode != Mode::Observe).await;
+    }
     lease(report, kube, settings).await;
     Some(access)
 }

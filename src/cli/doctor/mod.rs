@@ -2,6 +2,7 @@
 
 mod aws;
 mod cluster;
+mod moves;
 mod queues;
 mod rbac;
 

@@ -133,7 +133,7 @@ async fn zonal_shifts(report: &mut Report, kube: &Kube) {
     }
 }
 
-async fn permissions(
+pub async fn permissions(
     report: &mut Report,
     kube: &Kube,
     group: &str,

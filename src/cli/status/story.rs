@@ -4,8 +4,8 @@ use crate::{
     cli::session::Subject,
     fleet::Cluster,
     model::{
-        Aim, Annotation, Block, Claim, Description, Finding, ForceWarning, Hint, InstanceId, Reason, Remedy, Task,
-        TimeExt, printable,
+        Aim, Annotation, Block, Claim, Description, Finding, ForceWarning, Hint, InstanceId, MoveStatus, Reason,
+        Remedy, Task, TimeExt, printable,
     },
     policy::{Facts, Need, Policy, Step},
     report::left_by_finalizers,
@@ -36,6 +36,9 @@ pub struct Story {
     pub blockers: Vec<Finding>,
     /// What it waits for, where nothing blocks it.
     pub note: Option<String>,
+    pub moves: Vec<MoveStatus>,
+    /// For the blockers that are movable.
+    pub move_command: Option<Remedy>,
     pub command: Option<Remedy>,
     pub timeline: Vec<Moment>,
     /// A read that failed, which leaves the rest incomplete.
@@ -88,7 +91,8 @@ impl Story {
         let blockers: Vec<_> = self.blockers.into_iter().map(|blocker| blocker.aimed(aim)).collect();
         let blocker =
             self.blocker.map(|block| block.with_remedy(blockers.first().and_then(|first| first.remedy.as_ref())));
-        Self { blockers, blocker, command: self.command.and_then(|command| command.aimed(aim)), ..self }
+        let [command, move_command] = [self.command, self.move_command].map(|command| command?.aimed(aim));
+        Self { blockers, blocker, command, move_command, ..self }
     }
 
     /// With what Events tell of the claim that its instance had.
@@ -110,6 +114,10 @@ impl Story {
         self.blocker = status.block;
         self.blockers = status.blockers;
         self.note = status.waiting_for;
+        self.moves = status.moves;
+        if self.blockers.iter().any(|blocker| blocker.movable == Some(true)) {
+            self.move_command = cluster.policy.command(&["terminate", &claim.meta.name, "--move-pods"]);
+        }
     }
 
     fn describe_claimless(&mut self, cluster: &Cluster, facts: &Facts) {
@@ -140,7 +148,7 @@ impl Story {
             self.note = Some("it is not of an EC2NodeClass, so it is left alone".into());
         } else if !claim.is_terminating() {
             self.note = Some("it is not being deleted".into());
-        } else {
+        } else if self.moves.is_empty() || !self.blockers.is_empty() {
             self.command = next_command(claim, self.blockers.first(), &cluster.policy);
         }
     }

@@ -5,7 +5,7 @@ use crate::{
     cli::clusters::Keyed,
     cli::output::{self, aligned, cell, count, fitted, relative, span, wrapped},
     cli::plugin::as_typed,
-    model::{Block, Finding, Reason, Remedy, TimeExt, secs},
+    model::{Block, Finding, MoveStatus, Reason, Remedy, TimeExt, secs},
 };
 use console::style;
 use jiff::Timestamp;
@@ -13,7 +13,11 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 pub fn table(stories: &[Keyed<Story>], now: Timestamp) -> String {
     let row = |story: &Keyed<Story>| {
-        let status = story.blocker.as_ref().map_or(cell(story.step), |_| blocker(story));
+        let status = match &story.blocker {
+            Some(_) => blocker(story),
+            None if story.moves.is_empty() => cell(story.step),
+            None => "Moving".into(),
+        };
         [name(story), status, age(story), deadline(story, now), held_by(story)]
     };
     fitted(["NAME", "STATUS", "AGE", "DEADLINE", "HELD BY"], stories.iter().map(row))
@@ -60,11 +64,12 @@ fn deadline(story: &Story, now: Timestamp) -> String {
 
 /// Each workload as `namespace/name`.
 fn held_by(story: &Story) -> String {
-    distinct(story.blockers.iter().filter_map(|blocker| {
-        let name =
-            blocker.workload.as_deref().and_then(|workload| workload.rsplit('/').next()).or(blocker.pod.as_deref());
-        Some(format!("{}/{}", blocker.namespace.as_ref()?, name?))
-    }))
+    let named = |namespace: &str, workload: &str| Some(format!("{namespace}/{}", workload.rsplit('/').next()?));
+    let blocking = story
+        .blockers
+        .iter()
+        .filter_map(|blocker| named(blocker.namespace.as_ref()?, blocker.workload.as_ref().or(blocker.pod.as_ref())?));
+    distinct(blocking.chain(story.moves.iter().filter_map(|one| named(&one.namespace, &one.workload))))
 }
 
 fn distinct(names: impl Iterator<Item = String>) -> String {
@@ -114,13 +119,14 @@ pub fn story(story: &Story, now: Timestamp) -> String {
         text += "\nTimeline:\n";
         text.extend(story.timeline.iter().map(|moment| timeline_line(moment, now)));
     }
-    text.extend(story.blockers.iter().map(blocker_lines));
+    text.extend(story.moves.iter().map(|one| move_lines(one, now)));
+    text.extend(story.blockers.iter().map(|blocker| blocker_lines(blocker, story.move_command.as_ref())));
     // It may say more than the first blocker does, such as that a deadline is unreadable.
     let is_said = |block: &&Block| Finding::block(&story.blockers).is_some_and(|said| said.cause() == block.cause());
     if let Some(block) = story.blocker.as_ref().filter(|block| !is_said(block)) {
         text += &format!("\nAs the claim shows it:\n{}", wrapped(block.cause(), "  "));
     }
-    if let (None, Some(note)) = (&story.blocker, &story.note) {
+    if let (None, Some(note), []) = (&story.blocker, &story.note, &story.moves[..]) {
         let is_known = story.step.is_some() && story.error.is_none();
         let lead = if is_known { "No blocker was found" } else { "Note" };
         text += &format!("\n{}", wrapped(&format!("{lead}: {note}."), ""));
@@ -144,11 +150,25 @@ fn timeline_line(Moment { time, what }: &Moment, now: Timestamp) -> String {
     lead.clone() + wrapped(what, &" ".repeat(lead.len())).trim_start()
 }
 
-fn blocker_lines(blocker: &Finding) -> String {
+fn move_lines(one: &MoveStatus, now: Timestamp) -> String {
+    let timeout = one.until.map_or(String::new(), |until| format!(" The move times out {}.", relative(until, now)));
+    let what = format!("Pod {}/{} ({}): {}.{timeout}", one.namespace, one.pod, one.workload, one.waits_for);
+    format!("\n{}:\n{}", style("Moving").green().bold(), wrapped(&what, "  "))
+}
+
+fn blocker_lines(blocker: &Finding, move_command: Option<&Remedy>) -> String {
     let mut text =
         format!("\nBlocked by {}:\n{}", style(blocker.reason).red().bold(), wrapped(&(blocker.sentence() + "."), "  "));
+    if let Some(why) = blocker.not_movable.as_ref().filter(|_| blocker.pod.is_some()) {
+        text += &wrapped(&format!("It cannot be moved: {why}."), "  ");
+    }
+    let mut lead = "To lift it";
+    if let Some(command) = move_command.filter(|_| blocker.movable == Some(true)) {
+        text += &format!("  To move it, with no downtime:\n    {}\n", to_paste(command));
+        lead = "Or, to lift it for good";
+    }
     if let Some(remedy) = &blocker.remedy {
-        text += &format!("  To lift it:\n    {}\n", to_paste(remedy));
+        text += &format!("  {lead}:\n    {}\n", to_paste(remedy));
     }
     text
 }

@@ -2,7 +2,8 @@
 
 use super::{Metadata, Object, Time};
 use crate::model::{
-    Attachment, DO_NOT_DISRUPT, LB_EXCLUSION, Node, Pod, PodPhase, Provider, Taint, TimeExt, Toleration, Workload, secs,
+    Attachment, DO_NOT_DISRUPT, LB_EXCLUSION, Node, Pod, PodPhase, Provider, TEMPLATE_HASH, Taint, TimeExt, Toleration,
+    Workload, refuses_moves, secs,
 };
 use serde::{Deserialize, Deserializer};
 
@@ -68,17 +69,18 @@ struct AttachmentSpec {
 /// Serves for a pod's volume and for an attachment's source.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Volume {
-    name: String,
+pub(super) struct Volume {
+    pub name: String,
     persistent_volume_name: Option<String>,
-    persistent_volume_claim: Option<ClaimedVolume>,
+    pub persistent_volume_claim: Option<ClaimedVolume>,
+    pub aws_elastic_block_store: Option<serde::de::IgnoredAny>,
     ephemeral: Option<serde::de::IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct ClaimedVolume {
-    claim_name: String,
+pub(super) struct ClaimedVolume {
+    pub claim_name: String,
 }
 
 impl<'de> Deserialize<'de> for Attachment {
@@ -126,6 +128,7 @@ impl<'de> Deserialize<'de> for Pod {
                 .map(|end| end.minus(secs(metadata.deletion_grace_period_seconds.unsigned_abs()))),
             volume_claims: spec.volumes.into_iter().filter_map(volume_claim).collect(),
             do_not_disrupt: metadata.annotations.remove(DO_NOT_DISRUPT),
+            refuses_moves: refuses_moves(&metadata.annotations),
             node: spec.node_name,
             workload: workload_of(&metadata),
             finalizers: metadata.finalizers,
@@ -133,19 +136,20 @@ impl<'de> Deserialize<'de> for Pod {
             namespace: metadata.namespace,
             name: metadata.name,
             uid: metadata.uid,
+            version: metadata.resource_version,
         })
     }
 }
 
 /// A ReplicaSet is named after its Deployment or Rollout and the hash that its pods carry, which saves reading it.
-fn workload_of(pod: &Metadata) -> Option<Workload> {
+pub(super) fn workload_of(pod: &Metadata) -> Option<Workload> {
     let owner = pod.controller()?;
     let parent = |(label, kind): (&str, &str)| {
         let name = owner.name.strip_suffix(pod.labels.get(label)?.as_str())?.strip_suffix('-')?;
         (owner.kind == "ReplicaSet").then(|| Workload { kind: kind.into(), name: name.into() })
     };
     let parent =
-        [("pod-template-hash", "Deployment"), ("rollouts-pod-template-hash", "Rollout")].into_iter().find_map(parent);
+        [(TEMPLATE_HASH, "Deployment"), ("rollouts-pod-template-hash", "Rollout")].into_iter().find_map(parent);
     Some(parent.unwrap_or(owner))
 }
 
@@ -158,9 +162,16 @@ pub struct VolumeClaim {
 #[serde(rename_all = "camelCase")]
 struct VolumeClaimSpec {
     volume_name: Option<String>,
+    #[serde(default)]
+    access_modes: Vec<String>,
 }
 
 impl VolumeClaim {
+    pub fn serves_many_nodes(&self) -> bool {
+        let mut modes = self.spec.iter().flat_map(|spec| &spec.access_modes);
+        modes.any(|mode| mode == "ReadWriteMany" || mode == "ReadOnlyMany")
+    }
+
     pub fn volume(self) -> Option<String> {
         self.spec?.volume_name
     }

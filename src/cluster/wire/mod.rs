@@ -5,11 +5,13 @@
 mod budget;
 mod claim;
 mod core;
+mod deployment;
 mod karpenter;
 mod workload;
 
 pub use self::core::VolumeClaim;
 pub use budget::BudgetObject;
+pub use deployment::{Namespace, PodObject, Selecting};
 pub use karpenter::{AnyObject, ShiftEvent};
 
 use super::PodChange;

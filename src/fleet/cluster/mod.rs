@@ -11,7 +11,7 @@ use crate::{
     aws::Ec2,
     cluster::{Api, Cache, Workloads, Writer, is_newer, lease::LeaseStore},
     message,
-    model::{Claim, Fault, Instance, ObjectRef, Post, ZonalShifts, secs},
+    model::{Claim, Fault, Instance, ObjectRef, Post, Restraints, ZonalShifts, secs},
     policy::{Identity, KubeEvent, Policy, Survey},
     queue::Queue,
     runtime::{Clock, SharedRead},
@@ -63,6 +63,7 @@ pub struct Cluster {
     pub(super) karpenter: KarpenterWatch,
     pub(super) known_shifts: KnownShifts,
     pub(super) further_evictions: Semaphore,
+    pub(super) restraints: SharedRead<Result<Arc<Restraints>, Fault>>,
     unseen_claims: SharedRead<Arc<[Arc<Claim>]>>,
     claimless: SharedRead<Arc<[Instance]>>,
 }
@@ -96,6 +97,7 @@ impl Cluster {
             karpenter: KarpenterWatch::default(),
             known_shifts: KnownShifts::default(),
             further_evictions: Semaphore::new(FURTHER_EVICTIONS),
+            restraints: SharedRead::default(),
             unseen_claims: SharedRead::default(),
             claimless: SharedRead::default(),
         }

@@ -151,8 +151,8 @@ fn has_live_claim(cache: &Cache, node: &Node) -> Option<bool> {
 fn node_hint(cache: &Cache, node: &Node) -> Option<Hint> {
     node.instance()?;
     let needs_one = match has_live_claim(cache, node) {
-        Some(live) => live && node.meta.deleted.is_some(),
-        None => node.is_terminating() || node.is_being_ended_by_us(),
+        Some(live) => live && (node.meta.deleted.is_some() || node.has_moves()),
+        None => node.is_terminating() || node.is_being_ended_by_us() || node.has_moves(),
     };
     needs_one.then(|| Hint::node(node))
 }
@@ -166,7 +166,6 @@ fn resync(cluster: &Cluster, next: Timestamp) -> (Vec<Hint>, VecDeque<(Instant, 
     let (held, others): (Vec<_>, Vec<_>) = claims.iter().partition(|claim| claim.is_held());
     let spacing = round_of_held(held.len(), cluster.policy.resync_interval).div_f64(held.len().max(1) as f64);
     let held = held.iter().zip(0..).map(|(claim, nth)| (Instant::now() + spacing * nth, Hint::claim(claim)));
-    let nodes = nodes.iter().filter(|node| node.meta.deleted.is_some() || node.is_being_ended_by_us());
-    let nodes = nodes.filter_map(|node| node_hint(&cluster.cache, node));
+    let nodes = nodes.iter().filter_map(|node| node_hint(&cluster.cache, node));
     (others.iter().map(|claim| Hint::claim(claim)).chain(nodes).collect(), held.collect())
 }

@@ -3,13 +3,15 @@
 use super::{
     dry_run::pretend,
     log::{Effect, log},
+    moves,
 };
 use crate::{
     aws::{Guard, Target},
     cluster::{Changed, Writer},
     fleet::cluster::Cluster,
     model::{
-        Claim, Class, Code, Eviction, Fault, Hint, InstanceId, InstanceState, Node, Pod, Record, TimeExt, Uid, secs,
+        Annotation, Claim, Class, Code, Eviction, Fault, Hint, InstanceId, InstanceState, MOVING, Node, Pod, Record,
+        Relabel, TimeExt, Uid, secs,
     },
     policy::{Action, Allowance, Attempt, Facts, KubeEvent, Mode},
 };
@@ -93,7 +95,7 @@ impl Cluster {
             Action::ReleaseNode(name) => {
                 change_node(facts, name, now, async |node| writer.release_node(&node).await).await
             }
-            Action::Evict(pods) => Ok(note_evictions(facts, writer.evict(pods, EVICT_WITHIN).await)),
+            Action::Evict(pods) => Ok(evict(&writer, pods, facts).await),
             Action::TryEvict(pods) => {
                 facts.answers.evictions.extend(writer.try_evict(pods, EVICT_WITHIN).await);
                 Ok(Effect::Real)
@@ -134,6 +136,29 @@ impl Cluster {
             Action::RecordAgain(record) => self.send_record(record, facts).await.map(|_| Effect::Real),
             Action::TakeOver => {
                 metrics.takeovers.with_label_values(&["claim"]).inc();
+                Ok(Effect::Real)
+            }
+            Action::ListMoves(name, moves) => {
+                facts.observed.moves.elsewhere_is_caught_up = false;
+                // A patch that was on its way when its move was called off may have arrived since they were listed.
+                if moves.iter().any(|listed| !listed.is_open()) {
+                    facts.observed.forget_pods();
+                }
+                let list = vec![Annotation::of_moves(moves)];
+                change_node(facts, name, now, async |node| writer.annotate_node(&node, &list).await).await
+            }
+            Action::DetachPod(pod, event) => {
+                let effect = moves::relabel(&writer, pod, Relabel::Detach, facts).await?;
+                if effect == Effect::Real {
+                    moves::tell(&writer, event).await;
+                }
+                Ok(effect)
+            }
+            Action::PutPodBack(pod) => moves::relabel(&writer, pod, Relabel::PutBack, facts).await,
+            Action::DeleteDetachedPod(pod) => moves::delete(&writer, pod, facts).await,
+            Action::ReportMove(result, event) => {
+                metrics.moves.with_label_values(&[<&str>::from(result)]).inc();
+                moves::tell(&writer, event).await;
                 Ok(Effect::Real)
             }
         }
@@ -246,6 +271,15 @@ async fn mark_out_of_service(writer: &Writer<'_>, name: &str, facts: &mut Facts)
         }
         result => result,
     }
+}
+
+async fn evict(writer: &Writer<'_>, pods: &[Pod], facts: &mut Facts) -> Effect {
+    let effect = note_evictions(facts, writer.evict(pods, EVICT_WITHIN).await);
+    // A move ends only once its pod is seen to be leaving.
+    if effect == Effect::Real && pods.iter().any(|pod| pod.labels.contains_key(MOVING)) {
+        facts.observed.forget_pods();
+    }
+    effect
 }
 
 async fn delete_pods(writer: &Writer<'_>, pods: &[Pod], deadline: Timestamp, facts: &mut Facts) -> Effect {

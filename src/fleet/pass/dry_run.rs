@@ -1,7 +1,7 @@
 //! What `observe` does in place of an action.
 
 use crate::{
-    model::{Annotation, Annotations, ConditionStatus, ConditionType, Eviction, FINALIZER, Node, Taint},
+    model::{Annotation, Annotations, ConditionStatus, ConditionType, Eviction, FINALIZER, Node, Pod, Relabel, Taint},
     policy::{Action, Facts},
 };
 use jiff::Timestamp;
@@ -54,7 +54,18 @@ pub fn pretend(action: &Action, facts: &mut Facts, now: Timestamp) {
             facts.answers.evictions.extend(pods.iter().map(|pod| (pod.uid.clone(), Eviction::Pretended)));
         }
         Action::Terminate(..) => facts.answers.terminate = Some(Ok(())),
+        Action::ListMoves(name, moves) => {
+            if let Some(node) = node_named(name, facts) {
+                node.meta.annotate(&vec![Annotation::of_moves(moves)]);
+            }
+        }
+        Action::DetachPod(pod, _) => relabel(pod, Relabel::Detach, facts),
+        Action::PutPodBack(pod) => relabel(pod, Relabel::PutBack, facts),
+        Action::DeleteDetachedPod(pod) => {
+            facts.observed.pods.iter_mut().for_each(|pods| pods.retain(|other| other.uid != pod.uid))
+        }
         Action::DeleteClaim(_)
+        | Action::ReportMove(..)
         | Action::Record(_)
         | Action::RecordAgain(_)
         | Action::Notify(_)
@@ -77,6 +88,12 @@ fn cordon(name: &str, annotations: &Annotations, facts: &mut Facts) {
         node.meta.annotate(&vec![Annotation::CordonedAt.at(began)]);
         node.taints.push(Taint::disrupted());
         node.excluded_from_load_balancers = true;
+    }
+}
+
+fn relabel(pod: &Pod, how: Relabel, facts: &mut Facts) {
+    if let Some(listed) = facts.observed.pods.iter_mut().flatten().find(|listed| listed.uid == pod.uid) {
+        listed.labels = how.applied_to(&pod.labels);
     }
 }
 

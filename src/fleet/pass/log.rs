@@ -26,6 +26,7 @@ pub fn log(action: &Action, effect: Effect) {
         | Action::RecordAgain(_)
         | Action::TryEvict(_)
         | Action::RemindTenants(_)
+        | Action::ListMoves(..)
         | Action::Post(_) => {
             debug!(action = name, dry_run, "acted")
         }
@@ -45,6 +46,10 @@ pub fn log(action: &Action, effect: Effect) {
             };
             announce(Some(events.iter().map(|(about, _)| name(about)).collect::<Vec<_>>().join(" ")))
         }
+        Action::DetachPod(pod, _) | Action::PutPodBack(pod) | Action::DeleteDetachedPod(pod) => {
+            announce(Some(pod.to_string()))
+        }
+        Action::ReportMove(result, event) => announce(Some(format!("{}: {}", <&str>::from(result), event.1.message))),
         Action::TakeOver if !dry_run => warn!("takeover: Karpenter has not moved this claim, so we drive it"),
         Action::TakeOver
         | Action::Force(_)

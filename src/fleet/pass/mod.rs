@@ -3,6 +3,7 @@
 mod act;
 mod dry_run;
 pub(super) mod log;
+mod moves;
 mod read;
 
 use super::cluster::Cluster;

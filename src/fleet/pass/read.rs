@@ -2,7 +2,7 @@
 
 use crate::{
     aws::Urgency,
-    cluster::is_newer,
+    cluster::{is_newer, read_parent},
     fleet::cluster::Cluster,
     model::{Budget, Claim, Fault, Hint, InstanceId, Node, Provider, Task, Uid},
     policy::{Facts, Heartbeat, Need},
@@ -69,6 +69,12 @@ impl Cluster {
             Need::Heartbeat => self.read_heartbeat(facts).await?,
             Need::Owners => self.read_owners(facts).await,
             Need::ZonalShifts => facts.observed.zonal_shifts = Some(self.zonal_shifts().await?),
+            Need::Parent(lineage) => {
+                let parent = read_parent(&*self.api, &lineage).await?;
+                facts.observed.moves.parents.insert(lineage, parent);
+            }
+            Need::Restraints | Need::FreshRestraints => self.read_restraints(&need, facts).await?,
+            Need::Moves | Need::CaughtUpMoves => self.read_moves(&need, facts).await?,
         }
         Ok(())
     }
@@ -101,6 +107,7 @@ impl Cluster {
         facts.observed.read_at.nodes = None;
         facts.observed.claims = None;
         facts.observed.heartbeat = None;
+        facts.observed.moves.elsewhere_is_caught_up = false;
         if !had_nodes.is_empty() && facts.instance_id().is_some() {
             self.read_nodes(facts, had_nodes).await?;
         }
@@ -135,9 +142,7 @@ impl Cluster {
     fn set_nodes(&self, facts: &mut Facts, nodes: Vec<Arc<Node>>) {
         let is_new = |node: &Arc<Node>| facts.nodes().all(|known| known.meta.uid != node.meta.uid);
         if nodes.iter().any(is_new) {
-            facts.observed.pods = None;
-            facts.observed.read_at.pods = None;
-            facts.observed.budgets = None;
+            facts.observed.forget_pods();
             facts.observed.owners = None;
             facts.observed.kept_volumes = None;
             facts.observed.heartbeat = None;

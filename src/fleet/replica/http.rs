@@ -68,8 +68,10 @@ impl Shown {
 fn take_readings(member: &Member) {
     let Telemetry { metrics, health } = &member.telemetry;
     metrics.show_health(health);
-    let terminating = member.worker.lock().as_ref().map(|worker| worker.cluster.cache.terminating());
-    metrics.count_claims(&terminating.unwrap_or_default(), Clock::System.now());
+    let cache = member.worker.lock().as_ref().map(|worker| worker.cluster.cache.clone());
+    let (terminating, moves) = cache.map(|cache| (cache.terminating(), cache.moves())).unwrap_or_default();
+    metrics.count_claims(&terminating, Clock::System.now());
+    metrics.moves_in_flight.set(moves.iter().filter(|(_, listed)| listed.is_open()).count() as i64);
 }
 
 fn answer(check: Result<(), String>) -> (StatusCode, String) {

@@ -2,9 +2,9 @@
 
 use super::Scheduler;
 use crate::{
-    cluster::Seen,
-    model::{Code, Fault},
-    policy::{Awaited, PodWait},
+    cluster::{Seen, Store, Stored, is_newer},
+    model::{Budget, Code, Fault},
+    policy::{Awaited, MoveWait, PodWait},
     runtime::Outage,
 };
 use futures::StreamExt;
@@ -22,6 +22,10 @@ impl Scheduler {
             Some(Awaited::Attachments(wait)) => {
                 self.cluster.cache.attachments.until(|attachments| wait.is_over(|name| attachments.named(name))).await
             }
+            Some(Awaited::Taint(name)) => {
+                self.cluster.cache.nodes.until(|nodes| nodes.named(&name).is_some_and(|node| node.is_tainted())).await
+            }
+            Some(Awaited::Moves(wait)) => self.watch_moves(&wait).await,
             Some(Awaited::Pods(wait)) => {
                 // With no watch to be had, the Node is polled.
                 if let Err(fault) = self.watch_pods(*wait).await {
@@ -29,6 +33,23 @@ impl Scheduler {
                     Outage::default().pause(&fault).await;
                 }
             }
+        }
+    }
+
+    async fn watch_moves(&self, wait: &MoveWait) {
+        let cache = &self.cluster.cache;
+        cache.budgets.feed.want();
+        let has_changed = |budgets: &Store<Budget>| {
+            wait.budgets.iter().any(|seen| {
+                budgets
+                    .named(&seen.name())
+                    .is_some_and(|now| is_newer(&*now, seen) && MoveWait::is_ended_by(seen, &now))
+            })
+        };
+        tokio::select! {
+            biased;
+            () = cache.budgets.until(has_changed) => {}
+            () = cache.nodes.until(|nodes| wait.has_its_turn(|name| nodes.named(name))) => {}
         }
     }
 

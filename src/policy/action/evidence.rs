@@ -34,9 +34,8 @@ impl Facts {
         if self.observed.read_at.cache.take_if(|at| is_old(*at)).is_some() {
             self.observed.claims = None;
         }
-        if self.observed.read_at.pods.take_if(|at| is_old(*at)).is_some() {
-            // They were read for those pods' namespaces, and just after them.
-            (self.observed.pods, self.observed.budgets) = (None, None);
+        if self.observed.read_at.pods.is_some_and(is_old) {
+            self.observed.forget_pods();
         }
         self.observed.heartbeat.take_if(|heartbeat| is_old(heartbeat.read_at));
         self.observed.read_at.claim.take_if(|at| is_old(*at));

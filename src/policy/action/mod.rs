@@ -4,7 +4,8 @@ pub mod evidence;
 pub mod guard;
 
 use crate::model::{
-    Annotation, Annotations, Block, Cause, Conditions, ObjectRef, Pod, Post, Reason, Record, read_time,
+    Annotation, Annotations, Block, Cause, Conditions, Move, MoveResult, ObjectRef, Pod, Post, Reason, Record,
+    read_time,
 };
 use jiff::Timestamp;
 
@@ -51,6 +52,15 @@ pub enum Action {
     Force(Annotations),
     /// Queue a post for the webhook.
     Post(Box<Post>),
+    /// Write the list of moves on the Node of that name.
+    ListMoves(String, Vec<Move>),
+    /// Take the pod from its ReplicaSet, and if that works, tell its Deployment.
+    DetachPod(Box<Pod>, Box<(ObjectRef, KubeEvent)>),
+    PutPodBack(Box<Pod>),
+    /// Its Deployment has been deleted, and would have taken it along.
+    DeleteDetachedPod(Box<Pod>),
+    /// Count a move that has ended, and tell its Deployment.
+    ReportMove(MoveResult, Box<(ObjectRef, KubeEvent)>),
 }
 
 /// What came of earlier calls to terminate the instance. Those in trouble must not use up the others' tokens.
@@ -109,6 +119,10 @@ impl KubeEvent {
     pub fn warning(reason: &'static str, message: impl Into<String>) -> Self {
         Self { warning: true, reason, message: message.into(), once_for_its_reason: false, round: 0 }
     }
+
+    pub fn normal(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { warning: false, ..Self::warning(reason, message) }
+    }
 }
 
 impl Action {
@@ -124,6 +138,7 @@ impl Action {
             | Self::Terminate(..)
             | Self::ReleaseNode(_)
             | Self::ReleaseClaim
+            | Self::DeleteDetachedPod(_)
             | Self::Force(_) => true,
             Self::Annotate(_)
             | Self::SetConditions(_)
@@ -136,6 +151,10 @@ impl Action {
             | Self::NotifyTenants(_)
             | Self::WarnTenants(_)
             | Self::RemindTenants(_)
+            | Self::ListMoves(..)
+            | Self::DetachPod(..)
+            | Self::PutPodBack(_)
+            | Self::ReportMove(..)
             | Self::Post(_) => false,
         }
     }
@@ -148,11 +167,11 @@ impl Action {
     }
 
     pub(crate) fn notify(reason: &'static str, message: impl Into<String>) -> Self {
-        Self::Notify(KubeEvent { warning: false, ..KubeEvent::warning(reason, message) })
+        Self::Notify(KubeEvent::normal(reason, message))
     }
 
     pub(crate) fn progress(reason: &'static str, message: impl Into<String>) -> Self {
-        Self::NoteProgress(KubeEvent { warning: false, ..KubeEvent::warning(reason, message) })
+        Self::NoteProgress(KubeEvent::normal(reason, message))
     }
 
     pub(crate) fn warn(reason: &'static str, message: impl Into<String>) -> Self {

@@ -1,5 +1,6 @@
 //! Where a termination stands. It is the same in every mode, and asks for no action.
 
+pub mod movable;
 pub mod phase;
 pub mod steps;
 pub mod wording;

@@ -1,7 +1,10 @@
 //! What `assess` answers: where a termination stands, and what holds it there.
 
 use crate::{
-    model::{Attachment, Budget, Closed, Ending, Fault, Instance, InstanceId, Meta, Pod, Protection},
+    model::{
+        Attachment, Budget, Closed, Deployment, Ending, Fault, Instance, InstanceId, Meta, Move, Parent, Pod,
+        Protection,
+    },
     policy::facts::identity::Identity,
 };
 use jiff::Timestamp;
@@ -68,6 +71,21 @@ pub struct Drain<'a> {
     pub retry_after: Option<Duration>,
     /// An eviction that got no answer.
     pub failure: Option<&'a Fault>,
+    /// Empty until the Node is tainted, since a replacement could land on it.
+    pub moves: Vec<(&'a Pod, Stage<'a>)>,
+}
+
+/// How far the move of a pod is.
+#[derive(Debug)]
+pub enum Stage<'a> {
+    /// It can be detached.
+    Due(&'a Deployment),
+    /// Another pod of its Deployment is being moved, on the Node of that name.
+    Queued { node: String, behind: Move },
+    /// It is detached, and its replacement is not available yet.
+    Starting(Move, &'a Parent),
+    /// Only its eviction is left.
+    Replaced(Move),
 }
 
 /// One thing that holds a termination. `wording` has the reason and the message of each.

@@ -1,8 +1,10 @@
-//! What follows when a block lasts, whoever drives: its owners are told, then warned, and then it is forced.
+//! What follows when a pod is held, whoever drives. It is moved if it can be. Otherwise its owners are told, then
+//! warned, and then it is forced.
 
 mod due;
 mod events;
 mod force;
+pub mod moves;
 mod remind;
 mod tell;
 

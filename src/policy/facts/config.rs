@@ -42,6 +42,7 @@ pub struct Policy {
     pub deregistration_delay: Duration,
     pub interruptions: Interruptions,
     pub force: Force,
+    pub moving: Moving,
     /// The label that names a pod's owner, on the pod or else on its namespace.
     pub owner_label: Option<String>,
     /// How long a block lasts before its owners are told.
@@ -141,6 +142,50 @@ impl Force {
 
     fn pool_of(&self, claim: &Claim) -> Option<&ForceOverride> {
         self.nodepools.get(claim.nodepool.as_deref()?)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Moving {
+    pub cluster: MoveRule,
+    pub nodepools: BTreeMap<String, MoveOverride>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct MoveRule {
+    pub is_on: bool,
+    pub timeout: Duration,
+}
+
+/// A NodePool's table of the file. What it leaves out is as for the cluster.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct MoveOverride {
+    pub move_pods: Option<bool>,
+    #[serde(deserialize_with = "duration")]
+    pub move_timeout: Option<Duration>,
+}
+
+impl Moving {
+    pub fn is_ever_on(&self) -> bool {
+        self.cluster.is_on || self.nodepools.values().any(|pool| pool.move_pods == Some(true))
+    }
+
+    pub fn rule(&self, nodepool: Option<&str>) -> MoveRule {
+        let Some(pool) = self.table_of(nodepool) else { return self.cluster };
+        MoveRule {
+            is_on: pool.move_pods.unwrap_or(self.cluster.is_on),
+            timeout: pool.move_timeout.unwrap_or(self.cluster.timeout),
+        }
+    }
+
+    /// Whether the NodePool's own table turns it off, which no flag overrides.
+    pub fn is_refused_by(&self, nodepool: Option<&str>) -> bool {
+        self.table_of(nodepool).is_some_and(|pool| pool.move_pods == Some(false))
+    }
+
+    fn table_of(&self, nodepool: Option<&str>) -> Option<&MoveOverride> {
+        self.nodepools.get(nodepool?)
     }
 }
 

@@ -6,16 +6,18 @@ pub mod driver;
 pub mod gone;
 pub mod identity;
 pub mod karpenter;
+pub mod moves;
 pub mod refusal;
 pub mod survey;
 
 use crate::model::{
     Annotations, Attachment, Budget, Cause, Claim, ClusterName, Description, Eviction, Fault, Instance, InstanceId,
-    Node, Pod, Protection, Provider, Record, Task, Uid, ZonalShifts,
+    Lineage, Node, Pod, Protection, Provider, Record, Task, Uid, ZonalShifts,
 };
 use identity::Identity;
 use jiff::Timestamp;
 use karpenter::Karpenter;
+use moves::{MoveFacts, Recall};
 use std::{collections::BTreeMap, sync::Arc};
 
 #[derive(Clone, Debug)]
@@ -36,6 +38,8 @@ pub struct Order {
     pub deadline: Option<Timestamp>,
     /// Whether, once the deadline has passed, pods that admission will not delete stop holding the Node.
     pub overrides_admission: bool,
+    /// With one, the pass only puts pods back.
+    pub recall: Option<Recall>,
 }
 
 impl Order {
@@ -83,9 +87,17 @@ pub struct Observed {
     pub owners: Option<BTreeMap<String, String>>,
     pub zonal_shifts: Option<ZonalShifts>,
     pub heartbeat: Option<Heartbeat>,
+    pub moves: MoveFacts,
 
     pub read_at: ReadAt,
     pub described_before: bool,
+}
+
+impl Observed {
+    /// Forgets the pods, and what was read for them just afterwards.
+    pub fn forget_pods(&mut self) {
+        (self.pods, self.read_at.pods, self.budgets, self.moves) = (None, None, None, MoveFacts::default());
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -128,6 +140,9 @@ pub struct Answers {
     pub reminded: Option<bool>,
     /// Whether the queue took the last post for the webhook.
     pub posted: Option<bool>,
+    /// What RBAC or admission said against detaching a pod, putting it back or deleting it.
+    pub refused_moves: BTreeMap<Uid, Fault>,
+    pub put_back: Vec<Uid>,
     /// A read or a write that failed.
     pub failure: Option<Fault>,
     /// In `observe`: these answers, the claim and the Nodes are as our actions would have left them.
@@ -135,7 +150,7 @@ pub struct Answers {
 }
 
 /// A fact that costs a call, and that a decision cannot go on without.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
     Instance,
     /// The claim from the API server, read after the instance was described.
@@ -160,6 +175,14 @@ pub enum Need {
     Protection,
     ZonalShifts,
     Heartbeat,
+    Parent(Lineage),
+    Restraints,
+    /// The same, from a read that has only just been made.
+    FreshRestraints,
+    /// Those on other Nodes.
+    Moves,
+    /// The same, once the cache is known to be caught up.
+    CaughtUpMoves,
 }
 
 impl Facts {

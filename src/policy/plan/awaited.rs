@@ -1,8 +1,8 @@
 //! What a pause is waiting for, exactly enough that a watch can tell when another pass is worth its calls.
 
 use crate::{
-    model::{Attachment, Pod, Uid},
-    policy::facts::Facts,
+    model::{Attachment, Budget, Node, Pod, Uid},
+    policy::{assess::phase::Stage, facts::Facts},
 };
 use jiff::Timestamp;
 use std::collections::BTreeSet;
@@ -13,6 +13,9 @@ pub enum Awaited {
     Time,
     Pods(Box<PodWait>),
     Attachments(AttachmentWait),
+    /// The disruption taint, on the Node of that name.
+    Taint(String),
+    Moves(Box<MoveWait>),
 }
 
 #[derive(Clone, Debug)]
@@ -74,5 +77,43 @@ impl AttachmentWait {
     pub fn is_over<A: AsRef<Attachment>>(&self, current: impl Fn(&str) -> Option<A>) -> bool {
         let mut left = self.names.iter().filter_map(|name| current(name));
         left.all(|attachment| self.until == Detach::Begun && attachment.as_ref().meta.deleted.is_some())
+    }
+}
+
+/// A budget counts a replacement once it is Ready, and an old pod until it is evicted. So no pod needs watching.
+#[derive(Clone, Debug, Default)]
+pub struct MoveWait {
+    /// As the pass saw them.
+    pub budgets: Vec<Budget>,
+    /// The moves that go first, by their Node's name and their pod.
+    ahead: Vec<(String, Uid)>,
+}
+
+impl MoveWait {
+    pub(crate) fn of(moves: &[(&Pod, Stage)], budgets: &[Budget]) -> Self {
+        let mut wait = Self::default();
+        for (pod, stage) in moves {
+            match stage {
+                Stage::Queued { node, behind } => wait.ahead.push((node.clone(), behind.uid.clone())),
+                Stage::Due(_) | Stage::Starting(..) | Stage::Replaced(_) => {
+                    let covering = budgets.iter().filter(|budget| budget.covers(pod));
+                    wait.budgets.extend(covering.map(|budget| Budget { coverage: None, ..budget.clone() }));
+                }
+            }
+        }
+        wait
+    }
+
+    /// Whether `newer`, a later version of `seen`, shows a pod that has come or gone.
+    pub fn is_ended_by(seen: &Budget, newer: &Budget) -> bool {
+        (seen.status.healthy, seen.status.allowed) != (newer.status.healthy, newer.status.allowed)
+    }
+
+    /// `current` gives the Node of that name, if there is one.
+    pub fn has_its_turn<N: AsRef<Node>>(&self, current: impl Fn(&str) -> Option<N>) -> bool {
+        self.ahead.iter().any(|(node, pod)| {
+            let moves = current(node).map(|node| node.as_ref().moves()).unwrap_or_default();
+            !moves.iter().any(|listed| listed.uid == *pod && listed.is_open())
+        })
     }
 }

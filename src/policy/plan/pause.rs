@@ -1,16 +1,17 @@
 //! Why a termination goes no further in this pass, and when to look again.
 
 use super::{
-    awaited::{AttachmentWait, Awaited},
+    awaited::{AttachmentWait, Awaited, MoveWait},
     pace::Pace,
 };
 use crate::{
     model::{
-        Annotation, Attachment, Block, Eviction, Fault, Finding, InstanceId, Pod, Reading, Reason, TimeExt, mins, secs,
+        Annotation, Attachment, Block, Eviction, Fault, Finding, InstanceId, Parent, Pod, Reading, Reason, TimeExt,
+        mins, secs,
     },
     policy::{
         assess::{
-            phase::{Blocker, Drain, Step},
+            phase::{Blocker, Drain, Stage, Step},
             steps::{detach, drain::late_pods_until, pods},
             wording::{finding_of_fault, ignored_annotation},
         },
@@ -32,6 +33,7 @@ pub const PATIENCE: Duration = secs(30);
 pub enum Wait {
     Launch,
     Drain,
+    Move,
     Detach,
     Deregistration,
     Shutdown,
@@ -149,9 +151,10 @@ impl Pause {
         self.findings.iter().any(|finding| finding.pod_uid() == Some(&pod.uid))
     }
 
-    /// Whether all that blocks it is budgets and do-not-disrupt.
+    /// Whether budgets and do-not-disrupt are all that it waits for. While a pod is being moved, they are not.
     pub fn is_held_by_tenants(&self) -> bool {
-        !self.findings.is_empty() && self.findings.iter().all(|finding| finding.reason.is_tenants_choice())
+        let are_tenants = self.findings.iter().all(|finding| finding.reason.is_tenants_choice());
+        !self.findings.is_empty() && are_tenants && self.wait != Wait::Move
     }
 
     /// A wait that has gone on too long becomes the block `Stalled`.
@@ -163,8 +166,9 @@ impl Pause {
         self
     }
 
+    /// A move has a timeout of its own.
     pub fn is_overdue(&self, now: Timestamp) -> bool {
-        now.after(self.since) > OVERDUE
+        self.wait != Wait::Move && now.after(self.since) > OVERDUE
     }
 
     pub fn is_passing_error(&self) -> bool {
@@ -200,7 +204,31 @@ impl Pause {
                 Self { retry_after: drain.retry_after, ..waiting.held_by(cx, blockers) }
             }
         };
-        Self { wake: drain.next_change, ..pause.noting_a_bad_deadline(cx) }.awaiting_pods(cx)
+        let pause = Self { wake: drain.next_change, ..pause.noting_a_bad_deadline(cx) };
+        match drain.moves.first().filter(|_| pause.wait == Wait::Drain) {
+            Some((pod, stage)) => {
+                let detail = stage.in_words(pod, cx.now).sentence();
+                Self { wait: Wait::Move, detail, ..pause }.awaiting_moves(cx, &drain.moves)
+            }
+            None => pause.awaiting_pods(cx),
+        }
+    }
+
+    fn awaiting_moves(self, cx: Context, moves: &[(&Pod, Stage)]) -> Result<Self, Need> {
+        let mut times = vec![];
+        for (_, stage) in moves {
+            if let Stage::Starting(open, _) | Stage::Replaced(open) = stage {
+                times.push(open.until);
+            }
+            if let Stage::Starting(_, Parent::Deployment(deployment)) = stage {
+                times.extend(deployment.pods.iter().filter_map(|pod| deployment.available_at(pod)));
+            }
+        }
+        let pause = times.into_iter().filter(|time| *time > cx.now).fold(self, Self::waking_by);
+        if cx.facts.has_unanswered_eviction() {
+            return Ok(pause);
+        }
+        Ok(pause.awaiting(Awaited::Moves(Box::new(MoveWait::of(moves, cx.budgets()?)))))
     }
 
     /// The finalizers count as blocking once their controllers have had `patience`.

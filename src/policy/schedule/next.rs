@@ -2,7 +2,7 @@
 //!
 //! | The pass stopped for | The next one comes |
 //! |---|---|
-//! | Pods or volumes that are leaving, or a short fixed wait | When a watch or a timer says so. A message stands by |
+//! | Pods or volumes that are leaving, a move, or a short fixed wait | When a watch or a timer says so. A message stands by |
 //! | A budget or `do-not-disrupt` | When `holds` sees it let go, and otherwise with a message at the pace of `held` |
 //! | Anything else | With a message, at the pause's `Pace` |
 //!

@@ -14,13 +14,15 @@ use crate::{
             phase::Step,
             steps::{
                 inspect::{Inspection, inspect},
-                pods,
+                moving, pods,
             },
             wording::ignored_annotation,
         },
-        facts::context::Context,
+        facts::{Need, context::Context},
         plan::{
-            Plan, Planned, dead_volumes,
+            Plan, Planned, Then,
+            awaited::Awaited,
+            dead_volumes,
             head_start::{HEAD_START, defer_to_karpenter, give_release_grace},
             pace::Pace,
             pause::{PATIENCE, Pause},
@@ -41,12 +43,10 @@ pub fn plan(cx: Context, claim: &Claim) -> Planned {
         return Ok(plan);
     }
     let deleted = claim.meta.deleted.unwrap_or(cx.now);
-    if let Some(head_start) = defer_to_karpenter(cx, Step::Inspect, deleted.plus(HEAD_START)) {
-        // Only an event is worth a look this early.
-        let is_gone = cx.facts.task.hint.is_event() && matches!(inspect(cx)?, Inspection::Gone(_));
-        if !is_gone {
-            return Ok(head_start);
-        }
+    if let Some(head_start) = defer_to_karpenter(cx, Step::Inspect, deleted.plus(HEAD_START))
+        && let Some(plan) = unless_cut_short(cx, head_start)?
+    {
+        return Ok(plan);
     }
     if let Some(pause) = healthy::under_way(cx, claim)? {
         return Ok(Plan::pause(pause.paced(Pace::SLOW)));
@@ -87,6 +87,23 @@ pub fn plan(cx: Context, claim: &Claim) -> Planned {
         return Ok(take_over(cx, claim, pause.step));
     }
     Ok(report(cx, claim, pause))
+}
+
+/// Only an event, or a pod that Karpenter will never get past without a move, is worth a look in its head start.
+fn unless_cut_short(cx: Context, mut head_start: Plan) -> Result<Option<Plan>, Need> {
+    if cx.facts.task.hint.is_event() && matches!(inspect(cx)?, Inspection::Gone(_)) {
+        return Ok(None);
+    }
+    let Some(node) = cx.facts.observed.node.as_ref().filter(|_| cx.move_rule().is_on) else {
+        return Ok(Some(head_start));
+    };
+    if node.is_tainted() {
+        return Ok(moving::all(cx)?.is_empty().then_some(head_start));
+    }
+    if let Then::Pause(pause) = &mut head_start.then {
+        pause.awaited = Some(Awaited::Taint(node.meta.name.clone()));
+    }
+    Ok(Some(head_start))
 }
 
 /// Their owners believe them to be protected.

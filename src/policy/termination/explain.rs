@@ -70,7 +70,11 @@ fn explain_phase<'a>(
                 Some(_) => conditions.pending(Drained).or(conditions.reached(Drained)).unwrap_or(cx.now),
                 None => claim.moved().whole(),
             };
-            Pause::draining(cx, &drain, blockers, began)?
+            let pause = Pause::draining(cx, &drain, blockers, began)?;
+            if !drain.moves.is_empty() {
+                return Ok(Explanation::Held(pause));
+            }
+            pause
         }
         Phase::Detach(attachment) => {
             // Before 1.6, Karpenter writes neither condition.

@@ -9,7 +9,10 @@ use crate::{
         Hint, InstanceState, TimeExt, secs,
     },
     policy::{
-        assess::{phase::Step, steps::pods},
+        assess::{
+            phase::Step,
+            steps::{blockers, moving, pods},
+        },
         facts::{Need, context::Context},
         plan::{
             Plan, dead_volumes,
@@ -62,7 +65,7 @@ pub fn under_way(cx: Context, claim: &Claim) -> Result<Option<Pause>, Need> {
 fn draining(cx: Context, claim: &Claim) -> Result<Option<Pause>, Need> {
     let pause = Pause::new(Step::Drain, Wait::Drain, claim.moved(), "Karpenter is draining it");
     let is_draining = cx.facts.observed.node.as_ref().is_some_and(|node| node.is_tainted() && node.is_ready());
-    if !is_draining || pause.is_overdue(cx.now) || !pods::blockers(cx)?.is_empty() {
+    if !is_draining || pause.is_overdue(cx.now) || !blockers(cx)?.is_empty() || !moving::all(cx)?.is_empty() {
         return Ok(None);
     }
     let pods = pods::to_leave(cx)?;

@@ -34,8 +34,13 @@ fn a_command_waits_for_a_launch_that_may_be_its_orphans() {
     let policy = Policy { terminate_orphans: true, ..policy() };
     let outcome = |facts: &Facts| decide(facts, &policy, NOW).unwrap().outcome(facts, None);
     assert!(matches!(outcome(&facts), Some(Outcome::Ignored(why)) if why.contains("mid-launch")));
-    facts.order =
-        Some(Order { cause: Cause::Operator, by: "terminate".into(), deadline: None, overrides_admission: true });
+    facts.order = Some(Order {
+        cause: Cause::Operator,
+        by: "terminate".into(),
+        deadline: None,
+        overrides_admission: true,
+        recall: None,
+    });
     assert!(waits_for(outcome(&facts), Wait::OrphanAge));
 }
 

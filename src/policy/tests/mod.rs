@@ -5,6 +5,7 @@ mod claimless;
 mod drain;
 mod force;
 mod gone;
+mod moves;
 mod schedule;
 
 use super::*;

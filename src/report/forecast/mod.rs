@@ -1,12 +1,16 @@
 //! Which Nodes could not be drained, from one look at each pod. It keeps only what it will report.
 
+mod moves;
 mod verdicts;
 
-pub use verdicts::{Bound, Prediction, Verdict};
+pub use verdicts::{Bound, Prediction, Terms, Verdict};
 
 use crate::{
-    model::{Budget, Coverage, Node, Pod, Reading, Workload, WorkloadSpec},
-    policy::assess::steps::pods,
+    model::{Budget, Coverage, Move, Node, Pod, Reading, Workload, WorkloadSpec},
+    policy::{
+        assess::{movable::Obstacle, steps::pods},
+        facts::{Need, moves::MoveFacts},
+    },
 };
 use jiff::Timestamp;
 use std::{
@@ -26,6 +30,7 @@ struct Likeness {
     annotation: Option<String>,
     is_protected: bool,
     stays: bool,
+    refuses_moves: bool,
 }
 
 /// By namespace.
@@ -36,12 +41,13 @@ pub struct Forecast {
     budgets: BTreeMap<String, Vec<Budget>>,
     now: Timestamp,
     suspects: BTreeMap<Likeness, Alike>,
+    moves: Vec<Move>,
     verdicts: Verdicts,
 }
 
 impl Forecast {
     pub fn new(
-        nodes: BTreeMap<String, Bound>,
+        nodes: BTreeMap<String, Terms>,
         all_budgets: Vec<Budget>,
         owner_label: Option<String>,
         now: Timestamp,
@@ -50,7 +56,13 @@ impl Forecast {
         for budget in all_budgets {
             budgets.entry(budget.namespace.clone()).or_default().push(budget);
         }
-        Self { budgets, now, suspects: BTreeMap::new(), verdicts: Verdicts::new(nodes, owner_label, now) }
+        Self {
+            budgets,
+            now,
+            suspects: BTreeMap::new(),
+            moves: vec![],
+            verdicts: Verdicts::new(nodes, owner_label, now),
+        }
     }
 
     /// For a caller that goes through every pod of the cluster, and so need not ask for each budget's.
@@ -81,11 +93,13 @@ impl Forecast {
             annotation: pod.do_not_disrupt.clone(),
             is_protected: pod.is_do_not_disrupt(Reading::Karpenters, self.now),
             stays: pod.stays(self.now),
+            refuses_moves: pod.refuses_moves,
         };
         self.suspects.entry(likeness).or_insert_with(|| Alike::new(pod)).add(pod);
     }
 
     pub fn add_node(&mut self, node: &Node) {
+        self.moves.extend(node.moves());
         self.verdicts.judge_node(node);
     }
 
@@ -102,12 +116,29 @@ impl Forecast {
         annotated.filter_map(|one| Some((one.namespace.clone(), one.workload.clone()?))).collect()
     }
 
+    /// What must still be read to tell which pods could be moved.
+    pub fn needs(&self, known: &MoveFacts) -> BTreeSet<Need> {
+        self.suspects.values().filter_map(|alike| self.obstacle(&alike.example, known).err()).collect()
+    }
+
+    fn obstacle(&self, pod: &Pod, known: &MoveFacts) -> Result<Option<Obstacle>, Need> {
+        let budgets = self.budgets.get(&pod.namespace).map_or(&[][..], Vec::as_slice);
+        moves::obstacle(pod, budgets, &self.moves, known, self.now)
+    }
+
     /// By verdict, namespace and workload. `specs` are of the annotated workloads.
-    pub fn finish(mut self, specs: &Specs) -> Vec<Prediction> {
+    pub fn finish(mut self, specs: &Specs, known: &MoveFacts) -> Vec<Prediction> {
         for (likeness, alike) in &self.suspects {
             let spec =
                 likeness.workload.clone().and_then(|workload| specs.get(&(likeness.namespace.clone(), workload)));
-            self.verdicts.judge(alike, self.budgets.get(&likeness.namespace).map_or(&[][..], Vec::as_slice), spec);
+            let obstacle = self.obstacle(&alike.example, known);
+            let obstacle = obstacle.unwrap_or_else(|need| Some(Obstacle::Unknown(format!("{need:?}"))));
+            let budgets = self.budgets.get(&likeness.namespace).map_or(&[][..], Vec::as_slice);
+            if obstacle.is_none() && self.moves.iter().any(|one| one.has_detached(&alike.example)) {
+                self.verdicts.note_move(&alike.example);
+            } else {
+                self.verdicts.judge(alike, budgets, spec, obstacle);
+            }
         }
         self.verdicts.finish()
     }

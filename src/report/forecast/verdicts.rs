@@ -5,6 +5,7 @@ use crate::{
         Budget, Closed, DO_NOT_DISRUPT, Finding, Node, Pod, Reading, Reason, Remedy, Uid, WorkloadSpec, printable,
     },
     policy::assess::{
+        movable::Obstacle,
         phase::PodCause,
         steps::pods,
         wording::{about_pod, finding_of_pod, ignored_annotation, kubectl, merge_patch},
@@ -30,6 +31,8 @@ pub enum Verdict {
     AtDeadline,
     /// It may lift by itself.
     NotNow,
+    /// It would be `Never` or `AtDeadline`, but its pod gets moved.
+    Moves,
     /// It holds no drain, but keeps Karpenter from beginning one.
     HoldsDrift,
     /// It looks like a protection, and holds nothing.
@@ -45,6 +48,15 @@ pub struct Prediction {
     pub verdict: Verdict,
 }
 
+/// What a Node's claim and NodePool say of its drain.
+#[derive(Clone, Copy)]
+pub struct Terms {
+    pub bound: Bound,
+    pub moves_pods: bool,
+    /// Its NodePool's own table turns moving off.
+    pub refuses_moves: bool,
+}
+
 /// Whether a Node's claim will get a deadline.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Bound {
@@ -54,7 +66,7 @@ pub enum Bound {
 
 /// Pods that have one verdict and one fix.
 pub struct Alike {
-    example: Pod,
+    pub example: Pod,
     /// How many are on each Node.
     nodes: BTreeMap<String, i64>,
     /// Each that is annotated, as kubectl takes it.
@@ -99,6 +111,7 @@ struct Key {
     reason: Reason,
     why: String,
     remedy: Option<Remedy>,
+    not_movable: Option<String>,
 }
 
 /// The ready pods under an open budget that nothing would replace.
@@ -113,7 +126,7 @@ struct Unreplaced {
 }
 
 pub struct Verdicts {
-    nodes: BTreeMap<String, Bound>,
+    nodes: BTreeMap<String, Terms>,
     owner_label: Option<String>,
     now: Timestamp,
     predictions: BTreeMap<Key, Prediction>,
@@ -122,7 +135,7 @@ pub struct Verdicts {
 }
 
 impl Verdicts {
-    pub fn new(nodes: BTreeMap<String, Bound>, owner_label: Option<String>, now: Timestamp) -> Self {
+    pub fn new(nodes: BTreeMap<String, Terms>, owner_label: Option<String>, now: Timestamp) -> Self {
         Self { nodes, owner_label, now, predictions: BTreeMap::new(), unreplaced: BTreeMap::new() }
     }
 
@@ -135,12 +148,24 @@ impl Verdicts {
             let why = format!("the Node is annotated {DO_NOT_DISRUPT}=true. {HOLDS_DRIFT}. It holds no drain");
             let remedy = Remedy::kubectl(&["annotate", &format!("node/{}", meta.name), &format!("{DO_NOT_DISRUPT}-")]);
             let finding = Finding { remedy, ..Finding::new(Reason::DoNotDisrupt, "Node", &meta.name, why) };
-            self.note(&meta.name, &finding, Verdict::HoldsDrift);
+            self.note(&meta.name, &finding.judged(Some(Obstacle::NoPod)), Verdict::HoldsDrift);
         }
     }
 
-    /// `budgets` are those of the pods' namespace, and `spec` is their workload's.
-    pub fn judge(&mut self, alike: &Alike, budgets: &[Budget], spec: Option<&WorkloadSpec>) {
+    /// For a pod that is detached, and waits for its replacement.
+    pub fn note_move(&mut self, pod: &Pod) {
+        let finding = about_pod(pod, Reason::PodDisruptionBudget, "it is being moved now".into(), None);
+        self.note(&pod.node, &finding.judged(None::<Obstacle>), Verdict::Moves);
+    }
+
+    /// `budgets` are those of the pods' namespace, `spec` is their workload's, and `obstacle` keeps them from a move.
+    pub fn judge(
+        &mut self,
+        alike: &Alike,
+        budgets: &[Budget],
+        spec: Option<&WorkloadSpec>,
+        obstacle: Option<Obstacle>,
+    ) {
         let pod = &alike.example;
         let owner = self.owner_label.as_ref().and_then(|label| pod.labels.get(label)).map(String::as_str);
         let ignored = ignored_annotation(pod).map(|why| about_pod(pod, Reason::DoNotDisrupt, why, owner));
@@ -156,8 +181,9 @@ impl Verdicts {
                 (finding, verdict_of(pod, &cause))
             });
         }
-        for (finding, verdict) in &found {
-            alike.nodes.keys().for_each(|node| self.note(node, finding, *verdict));
+        for (finding, verdict) in found {
+            let finding = finding.judged(obstacle.as_ref());
+            alike.nodes.keys().for_each(|node| self.note(node, &finding, verdict));
         }
         if let [budget] = pods::budgets_of(pod, budgets)[..] {
             self.count_if_unreplaced(alike, budget, owner);
@@ -179,6 +205,7 @@ impl Verdicts {
         });
         unreplaced.has_daemons |= pod.daemon;
         let finding = finding_of_pod(pod, &PodCause::Budget { budget, closed: Closed::NotReplaced }, owner);
+        let finding = finding.judged(Some(Obstacle::NotOfADeployment));
         for (node, count) in &alike.nodes {
             unreplaced.nodes.entry(node.clone()).or_insert_with(|| (0, finding.clone())).0 += count;
         }
@@ -197,9 +224,13 @@ impl Verdicts {
     }
 
     fn note(&mut self, node: &str, finding: &Finding, verdict: Verdict) {
-        let verdict = match (verdict, self.nodes.get(node)) {
-            (Verdict::Never, Some(Bound::ByDeadline)) => Verdict::AtDeadline,
-            (verdict, _) => verdict,
+        let Some(terms) = self.nodes.get(node) else { return };
+        let is_refused = terms.refuses_moves && finding.movable == Some(true);
+        let finding = if is_refused { &finding.clone().judged(Some(Obstacle::NodePoolRefuses)) } else { finding };
+        let verdict = match verdict {
+            Verdict::Never if terms.moves_pods && finding.movable == Some(true) => Verdict::Moves,
+            Verdict::Never if terms.bound == Bound::ByDeadline => Verdict::AtDeadline,
+            verdict => verdict,
         };
         let key = Key {
             verdict,
@@ -208,6 +239,7 @@ impl Verdicts {
             reason: finding.reason,
             why: finding.why.clone(),
             remedy: finding.remedy.clone(),
+            not_movable: finding.not_movable.clone(),
         };
         let new = || Prediction { finding: finding.clone(), nodes: BTreeSet::new(), verdict };
         self.predictions.entry(key).or_insert_with(new).nodes.insert(node.into());

@@ -1,7 +1,8 @@
 //! Emptying a Node, one tier of pods at a time.
 
 use super::{
-    pods::{FINALIZER_PATIENCE, blockers, is_due_for_deletion, next_tier, predict, to_leave},
+    blockers, moving,
+    pods::{FINALIZER_PATIENCE, is_due_for_deletion, next_tier, predict, to_leave},
     unfinished::{Unfinished, can_run_pods},
 };
 use crate::{
@@ -32,8 +33,12 @@ pub fn evict<'a>(cx: Context<'a>, instance: &'a Instance) -> Result<Option<Unfin
 
     let mut delete = pods.clone();
     delete.retain(|pod| is_unasked(pod) && is_to_delete(pod));
-    let mut evict = next_tier(cx, &pods);
-    evict.retain(|pod| is_unasked(pod) && !cx.is_do_not_disrupt(pod));
+    let mut evict = vec![];
+    for pod in next_tier(cx, &pods) {
+        if is_unasked(pod) && !cx.is_do_not_disrupt(pod) && !moving::must_stay(cx, pod)? {
+            evict.push(pod);
+        }
+    }
     if cx.goes_by_watched_budgets() {
         let (budgets, held) = (cx.budgets()?, cx.facts.claim().map(Claim::held_pods).unwrap_or_default());
         let was_refused = |pod: &Pod| held.iter().any(|held| held.uid == pod.uid && held.eviction_refused.is_none());
@@ -88,6 +93,7 @@ pub fn drain<'a>(cx: Context<'a>, instance: &'a Instance) -> Result<Option<Unfin
         next_change: pods.iter().filter_map(|pod| next_change(cx, pod)).min(),
         retry_after,
         failure,
+        moves: if cx.facts.nodes().all(|node| node.is_tainted()) { moving::all(cx)? } else { vec![] },
     };
     Ok(Some(Unfinished { phase: Phase::Drain(drain), blockers: blockers(cx)? }))
 }

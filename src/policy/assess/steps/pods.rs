@@ -3,7 +3,7 @@
 use crate::{
     model::{Budget, Closed, Eviction, Pod, Reading, TimeExt, secs},
     policy::{
-        assess::phase::{Blocker, PodCause},
+        assess::phase::PodCause,
         facts::{Need, context::Context},
     },
 };
@@ -27,36 +27,9 @@ pub fn next_tier<'a>(cx: Context, pods: &[&'a Pod]) -> Vec<&'a Pod> {
     pods.iter().copied().filter(|pod| Some(pod.tier()) == lowest && needs_eviction(cx, pod)).collect()
 }
 
-/// All that holds the Node. Later tiers count only once the drain is held, since by their turn a budget has usually
-/// opened again.
-pub fn blockers(cx: Context<'_>) -> Result<Vec<Blocker<'_>>, Need> {
-    let pods = to_leave(cx)?;
-    let tier = next_tier(cx, &pods);
-    let mut held = vec![];
-    for &pod in &pods {
-        if let Some(Eviction::Undeletable(why)) = cx.facts.eviction(pod) {
-            held.push((pod, PodCause::DeletionRefused(why)));
-        }
-    }
-    for &pod in &tier {
-        held.extend(what_holds(cx, pod)?.into_iter().map(|cause| (pod, cause)));
-    }
-    for &pod in &pods {
-        if pod.deleted.is_some_and(|gone_by| cx.now >= gone_by.plus(FINALIZER_PATIENCE)) {
-            held.extend((0..pod.finalizers.len()).map(|index| (pod, PodCause::Finalizer(index))));
-        }
-    }
-    if !held.is_empty() {
-        for &pod in pods.iter().filter(|pod| needs_eviction(cx, pod) && !tier.contains(pod)) {
-            held.extend(what_holds(cx, pod)?.into_iter().map(|cause| (pod, cause)));
-        }
-    }
-    let is_by_budget = |cause: &PodCause| matches!(cause, PodCause::Budget { .. } | PodCause::SeveralBudgets(_));
-    if held.iter().any(|(_, cause)| is_by_budget(cause)) && !cx.facts.observed.budgets_have_coverage {
-        return Err(Need::Coverage);
-    }
-    cx.require_owners(held.iter().map(|(pod, _)| *pod))?;
-    Ok(held.into_iter().map(|(pod, cause)| Blocker::Pod(pod, cause)).collect())
+/// For a caller that is about to say which pods a budget covers.
+pub fn require_coverage(cx: Context) -> Result<(), Need> {
+    if cx.facts.observed.budgets_have_coverage { Ok(()) } else { Err(Need::Coverage) }
 }
 
 /// Those whose turn it is, that nothing is seen to hold, and that this pass has not asked about.
@@ -127,7 +100,7 @@ pub fn budgets_of<'a>(pod: &Pod, budgets: &'a [Budget]) -> Vec<&'a Budget> {
 }
 
 /// One that is due for deletion does not, so from then on its budget is no blocker, whoever drives.
-fn needs_eviction(cx: Context, pod: &Pod) -> bool {
+pub fn needs_eviction(cx: Context, pod: &Pod) -> bool {
     pod.deleted.is_none() && !is_due_for_deletion(cx, pod)
 }
 

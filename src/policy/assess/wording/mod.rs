@@ -2,9 +2,11 @@
 //! A message holds no counter or age, so that it is written on a claim once.
 
 mod budget_fixes;
+mod moves;
 mod pods;
 
 pub use budget_fixes::{kubectl, merge_patch};
+pub use moves::{quoted, why_not_replaced};
 pub use pods::{about_pod, finding_of_pod, ignored_annotation};
 
 use super::phase::{Blocker, NotGone, PodCause};
@@ -83,7 +85,7 @@ impl Blocker<'_> {
             Self::Pod(pod, cause @ PodCause::DeletionRefused(_)) => {
                 Finding { remedy: terminate(cx, &["--deadline", "0s"]), ..finding_of_pod(pod, cause, cx.owner_of(pod)) }
             }
-            Self::Pod(pod, cause) => finding_of_pod(pod, cause, cx.owner_of(pod)),
+            Self::Pod(pod, cause) => moves::with_last_move(cx, pod, finding_of_pod(pod, cause, cx.owner_of(pod))),
             Self::Attachment(attachment) => {
                 let (name, node) = (&attachment.meta.name, &attachment.node);
                 let why = format!(
