@@ -68,6 +68,9 @@ settings: {}
 interruptions: {}
 # A NodePool's own force_after, warn_before, force_grace or force_limit, such as {nodepools: {db: {force_after: "off"}}}.
 force: {}
+# A NodePool's own move_pods or move_timeout, such as {nodepools: {db: {move_pods: false}}}.
+# Where move_pods is on, here or in `settings`, the chart grants the right to patch pods and limits it by a policy.
+move: {}
 # A Secret with the URL to post to.
 webhook:
   secretName: ""

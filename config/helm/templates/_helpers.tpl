@@ -42,18 +42,18 @@ labels:
 {{- end }}
 
 {{- define "reaper.rules" -}}
-{{- range $key, $value := omit . "nodepools" "interruptions" "force" }}
+{{- range $key, $value := omit . "nodepools" "interruptions" "force" "move" }}
 {{ $key }} = {{ toJson $value }}
 {{- end }}
 {{- end }}
 
-{{/* The tables [interruptions] and [force] of .of, with .prefix before their names. */}}
+{{/* The tables [interruptions], [force] and [move] of .of, with .prefix before their names. */}}
 {{- define "reaper.tables" -}}
 {{- with .of.interruptions }}
 [{{ $.prefix }}interruptions]
 {{- include "reaper.rules" . }}
 {{- end }}
-{{- range $table := list "interruptions" "force" }}
+{{- range $table := list "interruptions" "force" "move" }}
 {{- range $pool, $rules := (index $.of $table).nodepools }}
 [{{ $.prefix }}{{ $table }}.nodepools.{{ toJson $pool }}]
 {{- include "reaper.rules" $rules }}
@@ -61,11 +61,41 @@ labels:
 {{- end }}
 {{- end }}
 
-{{/* The modes in which the cluster that this is installed in is served. Empty for a hub that serves only others. */}}
-{{- define "reaper.localModes" -}}
+{{/* The modes that the cluster that this is installed in needs RBAC for. Empty for a hub that serves only others. */}}
+{{- define "reaper.grantedModes" -}}
+{{- if ne (toString (.Values.rbac).create) "false" }}
 {{- range .Values.clusters }}
 {{- if not (or .eks .kubeconfig .context) }}{{ .mode | default $.Values.mode }}{{ end }}
 {{- else }}{{ .Values.mode }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "reaper.subjects" -}}
+{{- $account := dict "kind" "ServiceAccount" "name" (include "reaper.serviceAccount" .) "namespace" .Release.Namespace }}
+{{- .Values.rbacFor | default (list $account) | toJson }}
+{{- end }}
+
+{{/* Not empty if pods are moved in the cluster that this is installed in, or in one of its NodePools. */}}
+{{- define "reaper.movesPods" -}}
+{{- $top := dict "move_pods" .Values.settings.move_pods "move" (.Values.move | default dict) }}
+{{- range .Values.clusters | default (dict "only" dict) }}
+{{- if not (or .eks .kubeconfig .context) }}
+{{- $entry := mergeOverwrite (deepCopy $top) . }}
+{{- if $entry.move_pods }}on{{ end }}
+{{- range $entry.move.nodepools }}{{ if .move_pods }}on{{ end }}{{ end }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Takes the name of the ClusterRole for moves. An upgrade that turns them off keeps it while a pod may be detached. */}}
+{{- define "reaper.hasMovesToUndo" -}}
+{{- if lookup "rbac.authorization.k8s.io/v1" "ClusterRole" "" . }}
+{{- range (lookup "v1" "Node" "" "").items }}
+{{- range dig "annotations" "nodeclaim-reaper/moves" "[]" .metadata | fromJsonArray }}
+{{- if and (kindIs "map" .) (not .calledOff) }}open{{ end }}
+{{- end }}
+{{- end }}
 {{- end }}
 {{- end }}
 

@@ -1,16 +1,15 @@
 {{- $name := include "reaper.name" . }}
 {{- $labels := include "reaper.labels" (list .) | fromYaml | toJson }}
-{{- $modes := ternary (include "reaper.localModes" .) "" (ne (toString (.Values.rbac).create) "false") }}
+{{- $modes := include "reaper.grantedModes" . }}
 {{- $writes := regexMatch "assist|own" $modes }}
-{{- $account := dict "kind" "ServiceAccount" "name" (include "reaper.serviceAccount" .) "namespace" .Release.Namespace }}
-{{- $subjects := .Values.rbacFor | default (list $account) | toJson }}
+{{- $subjects := include "reaper.subjects" . }}
 {{- if and (not .Values.rbacFor) (ne (toString (.Values.serviceAccount).create) "false") }}
 {{- $role := .Values.aws.roleArn | empty | ternary dict (dict "eks.amazonaws.com/role-arn" .Values.aws.roleArn) }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: {{ $account.name }}
-  namespace: {{ $account.namespace }}
+  name: {{ include "reaper.serviceAccount" . }}
+  namespace: {{ .Release.Namespace }}
   labels: {{ $labels }}
   annotations:
     {{- include "reaper.texts" (list $role (.Values.serviceAccount).annotations) | nindent 4 }}
