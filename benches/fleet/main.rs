@@ -26,6 +26,7 @@ const WORKLOADS: &[&str] = &[
     "healthy",
     "held",
     "held_assist",
+    "moves",
     "burst",
     "lag",
     "drain",
@@ -77,7 +78,7 @@ async fn run(names: &[String], field: &Field) {
                 }
             )*};
         }
-        measure!(field; tiers, hundred, wave, dead, race, healthy, held, held_assist);
+        measure!(field; tiers, hundred, wave, dead, race, healthy, held, held_assist, moves);
         measure!(&Rig::start().await; burst, lag, drain, foreign, replicas, bursts, scale);
         if wanted("audit") {
             workloads::audit(&mut report).await;

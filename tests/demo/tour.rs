@@ -3,6 +3,7 @@
 use crate::{
     heading,
     support::{
+        apps::MOVING,
         ec2::Machine,
         eventually,
         objects::{self, do_not_disrupt, merged},
@@ -34,6 +35,7 @@ pub async fn show(world: &mut World) -> Process {
     type_in(world, "check", 1).await;
     blockers(world, &ledger, &training).await;
     forcing(world, &training).await;
+    moving(world, &ledger).await;
     dead_instance(world).await;
     stripped_finalizer(world).await;
     scheduler
@@ -70,6 +72,29 @@ async fn forcing(world: &World, training: &Claim) {
     tell(start, "its instance has ended, and it is released. The other NodePool has no such policy, so ledger stays");
 }
 
+async fn moving(world: &World, ledger: &Claim) {
+    heading("ledger has one replica, and a budget that never opens. A move frees its Node with no downtime");
+    let (start, mut shown) = (Instant::now(), std::collections::BTreeMap::new());
+    let show = move |change: &str, pod: Value| {
+        let (meta, node) = (&pod["metadata"], pod["spec"]["nodeName"].as_str().unwrap_or_default());
+        let state = match &pod["status"]["phase"] {
+            _ if change == "DELETED" || meta["deletionTimestamp"].is_string() => "evicted",
+            _ if meta["labels"][MOVING].is_string() => "detached from its ReplicaSet, and still serving",
+            phase if phase == "Running" => "Ready",
+            _ => "starting",
+        };
+        let name = meta["name"].as_str().unwrap();
+        if !node.is_empty() && shown.insert(name.to_owned(), state) != Some(state) {
+            tell(start, format!("{name} on {node}: {state}"));
+        }
+    };
+    world.cluster.watch("/api/v1/namespaces/payments/pods", show).await;
+    let line = format!("terminate {} --move-pods --yes", ledger.name);
+    println!("$ nodeclaim-reaper {line}");
+    world.cli(&line).await.expect(0, &[]);
+    tell(start, format!("{} is released", ledger.name));
+}
+
 async fn dead_instance(world: &World) {
     heading("An instance dies under a database. Kubernetes alone would keep its volume for six minutes");
     let claim = world.node("default-b3n8w", Machine::default()).await;
@@ -96,8 +121,13 @@ async fn stripped_finalizer(world: &World) {
     tell(start, format!("its Node has been drained, and {} is terminated", claim.instance));
 }
 
-/// Beside the claim that is still blocked: a healthy one, and an orphan.
+/// A claim that is blocked, a healthy one, and an orphan.
 pub async fn leave_things_to_try(world: &World) {
+    let held = world.node_with("default-w8f3k", Machine::default(), json!({}), roomy("there")).await;
+    world.deployment("research", "notebook", "there", 1, json!({})).await;
+    world.budget_in("research", "notebook", "notebook", json!({"minAvailable": 1})).await;
+    world.delete(&[&held]).await;
+    world.until_blocked(&held, "PodDisruptionBudget").await;
     world.node("default-h2c6j", Machine::default()).await;
     world.ec2.launch(Machine::default());
 }

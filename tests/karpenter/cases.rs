@@ -1,6 +1,7 @@
 //! What must hold beside the real Karpenter.
 
 use crate::support::{
+    apps::{App, Apps, app},
     cluster::{NODES, PODS},
     ec2::Machine,
     eventually,
@@ -180,4 +181,26 @@ pub async fn a_force_is_enforced_by_it(release: Release) {
     assert_eq!(record["forcedPods"], json!(["default/web"]));
     assert!(world.gateway.writes().iter().all(|write| write.method != "DELETE"));
     assert!(world.ec2.calls("TerminateInstances").is_empty());
+}
+
+pub async fn it_evicts_a_moved_pod_with_no_dip(release: Release) {
+    let mut world = release.world(true).await;
+    let apps = Apps::start(&mut world).await;
+    let three = App { replicas: 3, is_spread: true, budget: json!({"maxUnavailable": 0}), ..app("three") };
+    let all = [app("one"), App { replicas: 2, budget: json!({"minAvailable": "100%"}), ..app("pair") }, three];
+    let claims = apps.deploy(&world, &all).await;
+    all.iter().for_each(|app| apps.start_pods_in(&app.name, secs(2)));
+    let (_karpenter, reaper) = (release.start(&world).await, world.run("--move-pods").await);
+    let claims: Vec<_> = claims.iter().collect();
+    world.delete(&claims).await;
+    world.until_released(&claims).await;
+
+    assert_eq!(apps.dips(), [""; 0]);
+    for app in &all {
+        world.until_pods_are(&app.name, app.replicas).await;
+    }
+    let record = record_of(&reaper, claims[0]).await;
+    assert_eq!((&record["finishedBy"], record["movedPods"].as_array().unwrap().len()), (&json!("karpenter"), 1));
+    assert!(claims.iter().all(|claim| changes_of(&world, claim, "TerminationBlocked") == 0));
+    assert!(world.gateway.writes().iter().all(|write| !write.path.ends_with("/eviction") && write.method != "DELETE"));
 }

@@ -40,6 +40,7 @@ async fn run(release: Release) -> ExitCode {
         an_instance_that_is_released_on_a_stale_not_found_is_ended,
         a_dead_instance_under_a_budget_is_released,
         a_force_is_enforced_by_it,
+        it_evicts_a_moved_pod_with_no_dip,
         own_finishes_claims_beside_it
     );
     let names: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
