@@ -220,17 +220,14 @@ fn as_text(prediction: &Keyed<Prediction>) -> String {
     let mut text = format!("{verdict}: {subject}{owner}\n");
     text += &wrapped(&format!("{holds} {}: {}", count(nodes.len(), "Node"), shown.join(", ")), "  ");
     text += &wrapped(&format!("Why: {}", finding.why), "  ");
-    let mut lead = "Fix";
-    match &finding.not_movable {
-        _ if prediction.verdict >= Verdict::Moves => {}
-        Some(why) => text += &wrapped(&format!("It cannot be moved: {why}"), "  "),
-        None => {
-            text += &wrapped("Fix: give --move-pods to run or terminate. Its replacement then starts first", "  ");
-            lead = "Or";
-        }
+    if prediction.verdict < Verdict::Moves {
+        text += &match &finding.not_movable {
+            None => wrapped("Fix with no downtime: give --move-pods to run or terminate", "  "),
+            Some(why) => wrapped(&format!("It cannot be moved: {why}"), "  "),
+        };
     }
     if let Some(remedy) = finding.remedy.as_ref().filter(|_| prediction.verdict != Verdict::Moves) {
-        text += &format!("  {lead}:\n    {remedy}\n");
+        text += &format!("  Fix:\n    {remedy}\n");
     }
     text + "\n"
 }

@@ -38,10 +38,11 @@ async fn every_kind_of_closed_budget_is_opened_by_a_move_with_no_dip_and_no_bloc
     all.iter().for_each(|app| apps.start_pods_in(&app.name, secs(1)));
     let old = world.until_pods_are("one", 1).await.remove(0);
 
+    until("all have settled", async || world.cli("check --move-pods").await.status == 0).await;
     let forecast = world.cli("check --move-pods -o json").await.expect(0, &["0 never", "12 moves"]).json();
     assert!(forecast.as_array().unwrap().iter().all(|found| found["verdict"] == "moves" && found["movable"] == true));
     let forecast = world.cli("check").await.expect(1, &["12 never"]).stdout;
-    assert_eq!(forecast.matches("Fix: give --move-pods").count(), all.len(), "{forecast}");
+    assert_eq!(forecast.matches("Fix with no downtime: give --move-pods").count(), all.len(), "{forecast}");
 
     world.use_sqs().await;
     let flags = "--mode own --move-pods --notify-after 0s --force-after 0s --warn-before 0s";

@@ -162,13 +162,11 @@ fn blocker_lines(blocker: &Finding, move_command: Option<&Remedy>) -> String {
     if let Some(why) = blocker.not_movable.as_ref().filter(|_| blocker.pod.is_some()) {
         text += &wrapped(&format!("It cannot be moved: {why}."), "  ");
     }
-    let mut lead = "To lift it";
     if let Some(command) = move_command.filter(|_| blocker.movable == Some(true)) {
         text += &format!("  To move it, with no downtime:\n    {}\n", to_paste(command));
-        lead = "Or, to lift it for good";
     }
     if let Some(remedy) = &blocker.remedy {
-        text += &format!("  {lead}:\n    {}\n", to_paste(remedy));
+        text += &format!("  To lift it:\n    {}\n", to_paste(remedy));
     }
     text
 }
