@@ -2,8 +2,11 @@
 groups:
   - name: nodeclaim-reaper
     rules:
+      # The replicas of a Deployment are moved one at a time, which may rightly take longer.
       - alert: ReaperTerminationStuck
-        expr: max by (cluster) (reaper_oldest_termination_seconds) > 3600
+        expr: |
+          max by (cluster) (reaper_oldest_termination_seconds) > 3600
+          unless (max by (cluster) (reaper_moves_in_flight) > 0 unless max by (cluster) (reaper_claims_blocked) > 0)
         for: 5m
         labels: {severity: warning}
         annotations:

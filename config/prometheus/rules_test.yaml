@@ -189,3 +189,17 @@ tests:
             exp_annotations:
               summary: Moves of pods in blue keep failing.
               runbook_url: docs/runbook.md#reapermovesfailing
+  - interval: 1m
+    input_series:
+      - {series: 'reaper_oldest_termination_seconds{cluster="blue"}', values: 4000+60x60}
+      - {series: 'reaper_moves_in_flight{cluster="blue"}', values: 1x60}
+      - {series: 'reaper_claims_blocked{cluster="blue",reason="Stalled"}', values: 0x30 1x30}
+    alert_rule_test:
+      - {alertname: ReaperTerminationStuck, eval_time: 25m, exp_alerts: []}
+      - alertname: ReaperTerminationStuck
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {cluster: blue, severity: warning}
+            exp_annotations:
+              summary: A claim of blue has been terminating for over an hour.
+              runbook_url: docs/runbook.md#reaperterminationstuck

@@ -6,6 +6,7 @@ use crate::{
     support::{
         apps::{App, Apps, HASH, MOVING, app, deployment_path},
         tenants::{budgets_in, pods_in},
+        webhook::HOOKED,
     },
 };
 
@@ -193,4 +194,35 @@ async fn the_right_to_patch_pods_comes_with_moving_and_stays_while_a_move_is_ope
     assert!(may_patch_after("").await);
     list(json!([{"pod": "web-1", "calledOff": {"why": "moving pods has been turned off"}}])).await;
     assert!(!may_patch_after("").await);
+}
+
+#[tokio::test]
+async fn a_move_comes_before_a_force_and_admission_or_rbac_can_refuse_it() {
+    let mut world = World::start().await;
+    let apps = Apps::start(&mut world).await;
+    let claims = apps.deploy(&world, &[app("web"), app(HOOKED), app("denied")]).await;
+    let _webhook = world.denying_webhook().await;
+    world.gateway.intercept(|method, path| (method == "PATCH" && path.starts_with(&pods_in("denied"))).then_some(403));
+    world.pod("job", "web", do_not_disrupt()).await;
+    world.cluster.patch(&claims[0].path(), json!({"metadata": {"labels": {"karpenter.sh/nodepool": "web"}}})).await;
+    let file = "[force.nodepools.web]\nforce_after = '0s'\nwarn_before = '0s'\nforce_grace = '3s'\n";
+    let config = world.scratch.write("force.toml", file);
+    apps.hold_back("web", true);
+    let reaper = world.run(&format!("--mode own --move-pods --resync-interval 2s --config {config}")).await;
+    world.delete(&refs(&claims)).await;
+
+    world.until_blocked(&claims[1], "EvictionRefused").await;
+    let block = world.until_blocked(&claims[2], "PodDisruptionBudget").await;
+    assert!(block.contains("Its move failed: the pod may not be patched"), "{block}");
+    let old = world.until_detached("web").await;
+    assert!(!world.until_blocked(&claims[0], "DoNotDisrupt").await.contains("more blockers"));
+    let looks = reaper.metric(r#"messages_total outcome="blocked""#).await;
+    reaper.until_metric(r#"messages_total outcome="blocked""#, looks as usize + 9).await;
+    assert!(world.read(&claims[0]).await["metadata"]["annotations"][DEADLINE].is_null());
+
+    apps.hold_back("web", false);
+    world.until_released(&[&claims[0]]).await;
+    let (record, moved) = (reaper.records().remove(0), format!("web/{}", old["metadata"]["name"].as_str().unwrap()));
+    assert_eq!((&record["movedPods"], &record["forcedPods"]), (&json!([moved]), &json!(["default/job"])));
+    assert_eq!((reaper.metric(r#"actions_total action="detach_pod""#).await, apps.dips()), (1.0, vec![]));
 }

@@ -189,6 +189,10 @@ impl Apps {
         self.log.lock().dips.iter().cloned().collect()
     }
 
+    pub fn ready_pods(&self, name: &str) -> usize {
+        self.log.lock().of(name).pods.values().flatten().count()
+    }
+
     pub fn most_pods(&self, name: &str) -> usize {
         self.log.lock().of(name).most_pods
     }

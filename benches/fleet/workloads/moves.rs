@@ -4,15 +4,18 @@ use crate::{
     arena::{Contender, Field, fleet, requests},
     real_size,
     report::{Report, Target, quantile},
-    rig::PARALLEL,
+    rig::{PARALLEL, Rig},
     support::{
-        apps::{Apps, app},
-        cluster::PODS,
+        apps::{Apps, HASH, MOVING, app},
+        cluster::{PODS, pod_path},
         secs,
+        tenants::pods_in,
+        until,
         world::Claim,
     },
 };
 use futures::{StreamExt, future::join_all, stream};
+use serde_json::json;
 use std::time::{Duration, Instant};
 
 const NODES: usize = 100;
@@ -38,23 +41,61 @@ pub async fn moves(field: &Field, report: &mut Report) {
             measure(field, &case, report).await;
         }
     }
+    floor(field, report).await;
+}
+
+/// What the machine allows: a bare client makes only the taint, the patch and the eviction, for all Nodes at once.
+async fn floor(field: &Field, report: &mut Report) {
+    let (rig, apps, claims) = stage(field).await;
+    let (api, start) = (&rig.world.cluster, Instant::now());
+    let move_pod = async |claim: &Claim| {
+        let taint = json!({"key": "karpenter.sh/disrupted", "effect": "NoSchedule"});
+        api.patch(&claim.node_path(), json!({"spec": {"taints": [taint]}})).await;
+        let pod = api.list(&pods_in(&claim.name)).await.remove(0);
+        let labels = json!({HASH: null, MOVING: pod["metadata"]["labels"][HASH]});
+        api.patch(&pod_path(&pod), json!({"metadata": {"labels": labels}})).await;
+        until("its replacement is Ready", async || apps.ready_pods(&claim.name) == 2).await;
+        let eviction =
+            json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod["metadata"]["name"]}});
+        let path = pod_path(&pod) + "/eviction";
+        until("it is evicted", async || api.call("POST", &path, &eviction).await.0 == 201).await;
+    };
+    join_all(claims.iter().map(move_pod)).await;
+    for claim in &claims {
+        rig.world.until_pods_are(&claim.name, 1).await;
+    }
+    let added: Vec<_> = claims.iter().map(|claim| time_added(&apps, claim, start)).collect();
+    report.add(
+        &format!("{NODES} moves at once by a bare client: time added, median, s"),
+        quantile(&added, 0.5),
+        Target::None,
+    );
+}
+
+fn time_added(apps: &Apps, claim: &Claim, start: Instant) -> f64 {
+    (apps.handover(&claim.name).1 - start - POD_START).as_secs_f64()
+}
+
+async fn stage(field: &Field) -> (Rig, Apps, Vec<Claim>) {
+    let mut rig = field.rig().await;
+    let apps = Apps::start(&mut rig.world).await;
+    let (all, mut claims) = ((0..NODES).map(|index| app(&format!("app-{index}"))).collect::<Vec<_>>(), vec![]);
+    for some in all.chunks(10) {
+        claims.extend(apps.deploy(&rig.world, some).await);
+    }
+    all.iter().for_each(|app| apps.start_pods_in(&app.name, POD_START));
+    (rig, apps, claims)
 }
 
 async fn measure(field: &Field, case: &Case, report: &mut Report) {
-    let mut rig = field.rig().await;
-    let apps = Apps::start(&mut rig.world).await;
-    let (world, all) = (&rig.world, (0..NODES).map(|index| app(&format!("app-{index}"))).collect::<Vec<_>>());
-    let mut claims = vec![];
-    for some in all.chunks(10) {
-        claims.extend(apps.deploy(world, some).await);
-    }
+    let (rig, apps, claims) = stage(field).await;
+    let world = &rig.world;
     let add_bystander = async |index| {
         let mut pod = real_size::pod("bystander", index, "elsewhere");
         pod["metadata"]["ownerReferences"].take();
         world.cluster.create(PODS, pod).await;
     };
     stream::iter(0..case.bystanders).for_each_concurrent(PARALLEL, add_bystander).await;
-    all.iter().for_each(|app| apps.start_pods_in(&app.name, POD_START));
     let (_karpenter, mode) = match case.evicts {
         Contender::Own => (None, "own"),
         Contender::Karpenter => (Some(field.start(Contender::Karpenter, &rig).await), "assist"),
@@ -72,9 +113,7 @@ async fn measure(field: &Field, case: &Case, report: &mut Report) {
     let deleted = deleted.await;
     rig.last_release(&claims).await;
 
-    let added =
-        |(claim, deleted): (&Claim, Instant)| (apps.handover(&claim.name).1 - deleted - POD_START).as_secs_f64();
-    let added: Vec<_> = claims.iter().zip(deleted).map(added).collect();
+    let added: Vec<_> = claims.iter().zip(deleted).map(|(claim, start)| time_added(&apps, claim, start)).collect();
     let ours = replica.metric("api_calls_total").await - ours_before;
     let all_requests = requests(world).await - requests_before;
     let mut add = |what, value, target| report.add(&format!("{NODES} moves, {}: {what}", case.name), value, target);

@@ -107,7 +107,8 @@ impl Story {
             self.step = Some(Step::Inspect);
             self.blocker = claim.conditions.block().map(|(block, _)| block);
             let recorded = |block: &Block| Finding::new(block.reason, "NodeClaim", &claim.meta.name, block.cause());
-            self.blockers.extend(self.blocker.as_ref().map(recorded));
+            let unjudged = self.blocker.as_ref().map(recorded);
+            self.blockers.extend(unjudged.map(|found| found.judged(Some("a read has failed"))));
             return;
         };
         self.step = Some(status.step);

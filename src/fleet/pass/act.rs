@@ -277,7 +277,7 @@ async fn evict(writer: &Writer<'_>, pods: &[Pod], facts: &mut Facts) -> Effect {
     let effect = note_evictions(facts, writer.evict(pods, EVICT_WITHIN).await);
     // A move ends only once its pod is seen to be leaving.
     if effect == Effect::Real && pods.iter().any(|pod| pod.labels.contains_key(MOVING)) {
-        facts.observed.forget_pods();
+        facts.observed.pods = None;
     }
     effect
 }
