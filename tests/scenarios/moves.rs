@@ -80,6 +80,8 @@ async fn in_assist_karpenter_evicts_the_old_pod_and_a_healthy_termination_costs_
     let web = App { replicas: 2, is_spread: true, budget: json!({"minAvailable": 2}), ..app("web") };
     let mut claims = apps.deploy(&world, &[web, patient, open]).await;
     let queued = claims.remove(1);
+    // The record names a pod only if a replica has seen it leave before the claim does.
+    world.ec2.edit(&claims[0].instance, |machine| machine.shutdown = secs(10));
     apps.expect_at_least("open", 1);
     let _karpenter = Karpenter::start(&world.cluster, &world.ec2, true).await;
     let reaper = world.run("--move-pods").await;

@@ -28,16 +28,15 @@ impl Cluster {
     }
 
     pub(super) async fn read_moves(&self, need: &Need, facts: &mut Facts) -> Result<(), Fault> {
-        let is_caught_up = *need == Need::CaughtUpMoves;
-        if is_caught_up {
+        if *need == Need::CaughtUpMoves {
             self.cache.until_caught_up(Instant::now()).await?;
+            facts.observed.moves.elsewhere_is_caught_up = true;
             // A rival's move may have begun and ended since they were read.
             facts.observed.moves.parents.clear();
         }
         let mut elsewhere = self.cache.moves();
         elsewhere.retain(|(node, _)| facts.nodes().all(|own| own.meta.name != *node));
-        let known = &mut facts.observed.moves;
-        (known.elsewhere, known.elsewhere_is_caught_up) = (Some(elsewhere), is_caught_up);
+        facts.observed.moves.elsewhere = Some(elsewhere);
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use crate::{
     aws::Urgency,
     cluster::{is_newer, read_parent},
     fleet::cluster::Cluster,
-    model::{Budget, Claim, Fault, Hint, InstanceId, Node, Provider, Task, Uid},
+    model::{Budget, Claim, Eviction, Fault, Hint, InstanceId, Node, Pod, Provider, Task, Uid},
     policy::{Facts, Heartbeat, Need},
 };
 use std::{
@@ -72,6 +72,7 @@ impl Cluster {
             Need::Parent(lineage) => {
                 let parent = read_parent(&*self.api, &lineage).await?;
                 facts.observed.moves.parents.insert(lineage, parent);
+                facts.observed.forget_moves();
             }
             Need::Restraints | Need::FreshRestraints => self.read_restraints(&need, facts).await?,
             Need::Moves | Need::CaughtUpMoves => self.read_moves(&need, facts).await?,
@@ -140,7 +141,9 @@ impl Cluster {
     }
 
     fn set_nodes(&self, facts: &mut Facts, nodes: Vec<Arc<Node>>) {
-        let is_new = |node: &Arc<Node>| facts.nodes().all(|known| known.meta.uid != node.meta.uid);
+        // Whoever has changed its list of moves may have changed a pod too.
+        let is_same = |known: &Node, node: &Node| known.meta.uid == node.meta.uid && known.moves() == node.moves();
+        let is_new = |node: &Arc<Node>| facts.nodes().all(|known| !is_same(known, node));
         if nodes.iter().any(is_new) {
             facts.observed.forget_pods();
             facts.observed.owners = None;
@@ -247,11 +250,18 @@ impl Cluster {
     async fn read_coverage(&self, facts: &mut Facts) {
         let pods = facts.observed.pods.as_deref().unwrap_or_default();
         let budgets = facts.observed.budgets.as_deref_mut().unwrap_or_default();
-        for index in pods.iter().flat_map(|pod| Budget::holding(pod, budgets)).collect::<BTreeSet<_>>() {
+        let mut holding: BTreeSet<_> = pods.iter().flat_map(|pod| Budget::holding(pod, budgets)).collect();
+        // One that was open when it was read may have refused an eviction since.
+        let is_refused = |pod: &&Pod| matches!(facts.answers.evictions.get(&pod.uid), Some(Eviction::Budget { .. }));
+        for pod in pods.iter().filter(is_refused) {
+            holding.extend(budgets.iter().position(|budget| budget.governs(pod)));
+        }
+        for index in holding {
             let coverage = self.workloads.coverage(&*self.api, &budgets[index]).await;
             budgets[index].coverage = coverage.inspect_err(|fault| debug!(%fault, "cannot read a budget's pods")).ok();
         }
         facts.observed.budgets_have_coverage = true;
+        facts.observed.forget_moves();
     }
 
     async fn read_heartbeat(&self, facts: &mut Facts) -> Result<(), Fault> {

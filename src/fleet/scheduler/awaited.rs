@@ -26,13 +26,16 @@ impl Scheduler {
                 self.cluster.cache.nodes.until(|nodes| nodes.named(&name).is_some_and(|node| node.is_tainted())).await
             }
             Some(Awaited::Moves(wait)) => self.watch_moves(&wait).await,
-            Some(Awaited::Pods(wait)) => {
-                // With no watch to be had, the Node is polled.
-                if let Err(fault) = self.watch_pods(*wait).await {
-                    debug!(%fault, "cannot watch a Node's pods");
-                    Outage::default().pause(&fault).await;
-                }
-            }
+            Some(Awaited::Pods(wait)) => self.until_pods_leave(Some(*wait)).await,
+        }
+    }
+
+    async fn until_pods_leave(&self, wait: Option<PodWait>) {
+        let Some(wait) = wait else { return pending().await };
+        // With no watch to be had, the Node is polled.
+        if let Err(fault) = self.watch_pods(wait).await {
+            debug!(%fault, "cannot watch a Node's pods");
+            Outage::default().pause(&fault).await;
         }
     }
 
@@ -50,6 +53,7 @@ impl Scheduler {
             biased;
             () = cache.budgets.until(has_changed) => {}
             () = cache.nodes.until(|nodes| wait.has_its_turn(|name| nodes.named(name))) => {}
+            () = self.until_pods_leave(wait.replaced.clone()) => {}
         }
     }
 

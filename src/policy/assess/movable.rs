@@ -60,6 +60,13 @@ pub enum Obstacle {
     Unknown(String),
 }
 
+impl Obstacle {
+    /// Whether a Deployment also looks like this while one of its pods is being moved.
+    pub fn may_be_a_moves_doing(&self) -> bool {
+        matches!(self, Self::BudgetMayOpen | Self::BudgetStaysClosed | Self::SharedBudget | Self::Unsettled)
+    }
+}
+
 /// The pod's Deployment if it can be moved.
 pub type Movable<'a> = Result<&'a Deployment, Obstacle>;
 

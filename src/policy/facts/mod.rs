@@ -94,6 +94,11 @@ pub struct Observed {
 }
 
 impl Observed {
+    /// For after a read of a workload's pods. Only lists of moves that are newer still can explain what that has shown.
+    pub fn forget_moves(&mut self) {
+        (self.moves.elsewhere, self.read_at.nodes) = (None, None);
+    }
+
     /// Forgets the pods, and what was read for them just afterwards.
     pub fn forget_pods(&mut self) {
         (self.pods, self.read_at.pods, self.budgets, self.moves) = (None, None, None, MoveFacts::default());

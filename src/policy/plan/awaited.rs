@@ -28,20 +28,18 @@ pub struct PodWait {
     tier: BTreeSet<Uid>,
 }
 
-impl Awaited {
+impl PodWait {
     /// `to_leave` is in the order of the tiers. `None` where there are none, or where they are not one Node's.
-    pub(crate) fn pods(facts: &Facts, to_leave: &[&Pod]) -> Option<Self> {
+    pub(crate) fn until_gone(facts: &Facts, to_leave: &[&Pod]) -> Option<Self> {
         let first = to_leave.first()?;
-        Some(Self::Pods(Box::new(PodWait {
+        Some(Self {
             node: first.node.clone(),
             version: facts.observed.pods_version.clone()?,
             listed: facts.observed.pods.iter().flatten().map(|pod| pod.uid.clone()).collect(),
             tier: to_leave.iter().filter(|pod| pod.tier() == first.tier()).map(|pod| pod.uid.clone()).collect(),
-        })))
+        })
     }
-}
 
-impl PodWait {
     /// Takes in a change to one of the Node's pods, and says whether that ends the wait.
     pub fn is_ended_by(&mut self, pod: &Pod, still_exists: bool, now: Timestamp) -> bool {
         if !still_exists || pod.is_finished() || pod.stays(now) {
@@ -80,18 +78,21 @@ impl AttachmentWait {
     }
 }
 
-/// A budget counts a replacement once it is Ready, and an old pod until it is evicted. So no pod needs watching.
+/// A budget counts a replacement once it is Ready, so the replacement itself needs no watching.
 #[derive(Clone, Debug, Default)]
 pub struct MoveWait {
     /// As the pass saw them.
     pub budgets: Vec<Budget>,
+    /// For the pods that have been replaced. Karpenter may have evicted one just before its budget was read.
+    pub replaced: Option<PodWait>,
     /// The moves that go first, by their Node's name and their pod.
     ahead: Vec<(String, Uid)>,
 }
 
 impl MoveWait {
-    pub(crate) fn of(moves: &[(&Pod, Stage)], budgets: &[Budget]) -> Self {
-        let mut wait = Self::default();
+    pub(crate) fn of(facts: &Facts, moves: &[(&Pod, Stage)], budgets: &[Budget]) -> Self {
+        let replaced = moves.iter().filter(|(_, stage)| matches!(stage, Stage::Replaced(_))).map(|(pod, _)| *pod);
+        let mut wait = Self { replaced: PodWait::until_gone(facts, &replaced.collect::<Vec<_>>()), ..Self::default() };
         for (pod, stage) in moves {
             match stage {
                 Stage::Queued { node, behind } => wait.ahead.push((node.clone(), behind.uid.clone())),

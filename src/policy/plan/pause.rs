@@ -1,7 +1,7 @@
 //! Why a termination goes no further in this pass, and when to look again.
 
 use super::{
-    awaited::{AttachmentWait, Awaited, MoveWait},
+    awaited::{AttachmentWait, Awaited, MoveWait, PodWait},
     pace::Pace,
 };
 use crate::{
@@ -144,7 +144,7 @@ impl Pause {
         if let Some(until) = late_pods_until(cx).filter(|_| pods.iter().all(is_leaving)) {
             return Ok(self.waking_by(until).awaiting(Awaited::Time));
         }
-        Ok(Self { awaited: Awaited::pods(cx.facts, &pods), ..self })
+        Ok(Self { awaited: PodWait::until_gone(cx.facts, &pods).map(|wait| Awaited::Pods(Box::new(wait))), ..self })
     }
 
     pub fn names(&self, pod: &Pod) -> bool {
@@ -228,7 +228,7 @@ impl Pause {
         if cx.facts.has_unanswered_eviction() {
             return Ok(pause);
         }
-        Ok(pause.awaiting(Awaited::Moves(Box::new(MoveWait::of(moves, cx.budgets()?)))))
+        Ok(pause.awaiting(Awaited::Moves(Box::new(MoveWait::of(cx.facts, moves, cx.budgets()?)))))
     }
 
     /// The finalizers count as blocking once their controllers have had `patience`.

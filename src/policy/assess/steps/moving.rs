@@ -36,7 +36,14 @@ pub fn stage<'a>(cx: Context<'a>, pod: &'a Pod) -> Result<Option<Stage<'a>>, Nee
     if !cx.move_rule().is_on {
         return Ok(None);
     }
-    Ok(judge(cx, pod)?.ok().map(Stage::Due))
+    let movable = judge(cx, pod)?;
+    let is_shown_as_held =
+        cx.facts.claim().is_some_and(|claim| claim.held_pods().iter().any(|held| held.uid == pod.uid));
+    if movable.as_ref().is_err_and(Obstacle::may_be_a_moves_doing) && !is_shown_as_held {
+        // Another replica may have detached a pod of this Node since this pass read its list.
+        cx.live_node()?;
+    }
+    Ok(movable.ok().map(Stage::Due))
 }
 
 /// Whether we must not evict it yet. Budgets know nothing of `minReadySeconds`, or of which pod a replacement is for.
