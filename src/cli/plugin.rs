@@ -36,7 +36,8 @@ fn renamed(text: &str) -> String {
     let mut parts = text.split(OWN_NAME);
     let mut result = parts.next().unwrap_or_default().to_owned();
     for rest in parts {
-        let next_word = rest.strip_prefix(' ').and_then(|rest| rest.split(|c: char| !c.is_alphanumeric()).next());
+        let next_word =
+            rest.strip_prefix(' ').and_then(|rest| rest.split(|c: char| !c.is_alphanumeric() && c != '-').next());
         let is_part_of_a_word = result.ends_with(|c: char| c.is_alphanumeric() || "-_./=".contains(c));
         // After `kubectl exec ... --` it is the image's binary.
         let is_ours_to_type = !is_part_of_a_word && !result.ends_with("-- ");
