@@ -3,9 +3,9 @@
 use crate::{
     model::{
         Aim, Budget, BudgetStatus, Claim, Conditions, FINALIZER, Instance, InstanceState, Limit, Meta, Node, Pod,
-        PodPhase, Provider, TimeExt, mins, secs,
+        PodPhase, Provider, TimeExt, Windows, mins, secs,
     },
-    policy::{Force, ForceAfter, ForceRule, Interruptions, Mode, MoveRule, Moving, Policy},
+    policy::{After, Force, ForceRule, Interruptions, Mode, MoveRule, Moving, Policy, RollRule, Rolling},
 };
 use jiff::Timestamp;
 use std::time::Duration;
@@ -38,10 +38,21 @@ pub fn policy() -> Policy {
         deregistration_delay: Duration::ZERO,
         interruptions: Interruptions::default(),
         force: Force {
-            cluster: ForceRule { after: ForceAfter::Off, warn_before: mins(60), grace: mins(5), limit: 1 },
+            cluster: ForceRule {
+                after: After::Off,
+                warn_before: mins(60),
+                grace: mins(5),
+                limit: 1,
+                max_delay: secs(0),
+            },
             nodepools: [].into(),
         },
         moving: Moving { cluster: MoveRule { is_on: false, timeout: mins(10) }, nodepools: [].into() },
+        rolling: Rolling {
+            cluster: RollRule { after: After::Off, limit: 1, timeout: mins(120) },
+            nodepools: [].into(),
+        },
+        window: Windows::default(),
         owner_label: None,
         notify_after: mins(5),
         has_webhook: false,
@@ -73,6 +84,7 @@ pub fn claim() -> Claim {
         is_ec2: true,
         nodepool: None,
         grace_period: None,
+        expire_after: None,
         provider: provider(),
         node_name: None,
         conditions,
@@ -84,6 +96,7 @@ pub fn node() -> Node {
         meta: meta("node"),
         provider: provider(),
         taints: vec![],
+        unschedulable: false,
         excluded_from_load_balancers: false,
         unready_since: None,
         do_not_disrupt: false,
@@ -109,6 +122,7 @@ pub fn pod(name: &str) -> Pod {
         tolerations: vec![],
         do_not_disrupt: None,
         refuses_moves: false,
+        say: Default::default(),
         started: ago(mins(60)),
         grace: secs(30),
         deleted: None,

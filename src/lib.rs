@@ -7,6 +7,7 @@ pub mod cli;
 pub mod cluster;
 pub mod fixtures;
 pub mod fleet;
+pub mod manifests;
 pub mod message;
 pub mod model;
 pub mod policy;

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fs, path::Path};
 
 /// Each may use only those before it.
-const FOLDERS: [&str; 13] = [
+const FOLDERS: [&str; 14] = [
     "model",
     "policy",
     "report",
@@ -12,6 +12,7 @@ const FOLDERS: [&str; 13] = [
     "message",
     "aws",
     "cluster",
+    "manifests",
     "queue",
     "webhook",
     "settings",

@@ -2,16 +2,22 @@
 
 mod aim;
 mod audit;
+mod blockers;
 mod check;
 mod clusters;
 mod cost;
 mod dlq;
 mod doctor;
+mod drift;
+mod groups;
 mod infer;
+mod markdown;
 mod output;
 mod plugin;
 mod preview;
 mod put_back;
+mod report;
+mod roll;
 mod rows;
 mod run;
 mod runner;
@@ -22,6 +28,7 @@ mod status;
 mod sweep;
 mod teardown;
 mod terminate;
+mod watch;
 
 use crate::{
     cluster::{NoKubeconfig, login},
@@ -55,13 +62,19 @@ enum Command {
     /// List terminating claims, or tell the story of one. It only reads
     #[command(after_help = status::EXAMPLES)]
     Status(status::Args),
-    /// Say which Nodes could not be drained, before anything is deleted. It only reads, and needs no AWS access
+    /// Say which Nodes could not be drained, before anything is deleted or, with -f, deployed. It only reads, and needs no AWS access
     #[command(after_help = check::EXAMPLES)]
     Check(check::Args),
+    /// List the drifted claims, and all that keeps Karpenter from each. It only reads, and needs no AWS access
+    #[command(after_help = drift::EXAMPLES)]
+    Drift(drift::Args),
+    /// Clear the way on drifted Nodes that pods hold, and wait for Karpenter to replace them
+    #[command(after_help = roll::EXAMPLES)]
+    Roll(roll::Args),
     /// Finish claims now, in place of stripping their finalizers
     #[command(after_help = terminate::EXAMPLES)]
     Terminate(terminate::Args),
-    /// Undo every move, so that no pod stays detached from its ReplicaSet
+    /// Undo every move and roll, so that no pod stays detached and no Node cordoned
     #[command(after_help = put_back::EXAMPLES)]
     PutBack,
     /// Check the cluster, the permissions and the queues
@@ -76,6 +89,9 @@ enum Command {
     /// Find and price the Karpenter instances and leftovers of every cluster, across regions and accounts. It only reads
     #[command(after_help = audit::EXAMPLES)]
     Audit(audit::Args),
+    /// Sum up from records or logs what blocks have cost, for each owner. It needs no cluster
+    #[command(after_help = report::EXAMPLES)]
+    Report(report::Args),
     /// List or replay dead letters
     #[command(subcommand, after_help = dlq::EXAMPLES)]
     Dlq(dlq::Command),
@@ -88,10 +104,12 @@ impl Command {
     fn scope(&self) -> Scope {
         let all = match self {
             Self::Run => return Scope::OneOrAll,
-            Self::Audit(_) | Self::Dlq(_) | Self::Completions { .. } => return Scope::OneOrNone,
-            Self::Terminate(_) | Self::PutBack | Self::Teardown(_) => return Scope::One,
+            Self::Audit(_) | Self::Report(_) | Self::Dlq(_) | Self::Completions { .. } => return Scope::OneOrNone,
+            Self::Check(args) if !args.files.is_empty() => return Scope::OneOrNone,
+            Self::Terminate(_) | Self::Roll(_) | Self::PutBack | Self::Teardown(_) => return Scope::One,
             Self::Status(args) => &args.all,
             Self::Check(args) => &args.all,
+            Self::Drift(args) => &args.all,
             Self::Doctor(args) => &args.all,
             Self::Sweep(args) => &args.all,
         };
@@ -102,7 +120,7 @@ impl Command {
 /// Settings are accepted before and after a command's name, as kubectl's flags are.
 fn with_settings(command: clap::Command) -> clap::Command {
     let name = command.get_name().to_owned();
-    if name == "completions" {
+    if name == "completions" || name == "report" {
         return command;
     }
     command.args(settings::flags(&name)).mut_subcommands(with_settings)
@@ -133,6 +151,9 @@ fn execute(command: Command, matches: &ArgMatches) -> anyhow::Result<()> {
         clap_complete::generate(shell, &mut with_settings(Cli::command()), plugin::file_name(), &mut script);
         return output::print_verbatim(&String::from_utf8_lossy(&script));
     }
+    if let Command::Report(args) = command {
+        return report::run(args);
+    }
     let mut levels: Vec<_> = std::iter::successors(Some(matches), |matches| Some(matches.subcommand()?.1)).collect();
     levels.reverse();
     let choice = Choice::load(&levels, command.scope())?;
@@ -160,6 +181,8 @@ fn execute(command: Command, matches: &ArgMatches) -> anyhow::Result<()> {
             Command::Run => run::run(clusters).await,
             Command::Status(args) => status::run(&clusters, args).await,
             Command::Check(args) => check::run(&clusters, args).await,
+            Command::Drift(args) => drift::run(&clusters, args).await,
+            Command::Roll(args) => roll::run(connector, args).await,
             Command::Terminate(args) => terminate::run(connector, args).await,
             Command::PutBack => put_back::run(connector).await,
             Command::Doctor(args) => doctor::run(&clusters, args).await,
@@ -167,7 +190,7 @@ fn execute(command: Command, matches: &ArgMatches) -> anyhow::Result<()> {
             Command::Teardown(args) => teardown::run(connector, args).await,
             Command::Audit(args) => audit::run(connector, args).await,
             Command::Dlq(command) => dlq::run(connector, command).await,
-            Command::Completions { .. } => Ok(()),
+            Command::Report(_) | Command::Completions { .. } => Ok(()),
         }
     });
     // A hung name lookup must not hold up the exit.
@@ -180,11 +203,15 @@ async fn connect(choice: Choice, command: &Command) -> anyhow::Result<Clusters> 
     let is_found_by_kubeconfig = !uses_eks && !choice.settings.has_entries;
     let is_named = choice.settings.cluster().is_ok();
     let connector = match command {
-        Command::Check(_) if !uses_eks => Connector::without_aws(choice.settings),
+        Command::Check(args) if !args.files.is_empty() => Connector::without_aws(choice.settings),
+        Command::Check(_) | Command::Drift(_) if !uses_eks => Connector::without_aws(choice.settings),
         Command::Status(_) | Command::Doctor(_) | Command::PutBack if is_found_by_kubeconfig => {
             infer::connector(choice.settings).await?
         }
         Command::Sweep(sweep::Args { terminate, .. }) if is_found_by_kubeconfig && (is_named || !terminate) => {
+            infer::connector(choice.settings).await?
+        }
+        Command::Roll(roll::Args { dry_run, .. }) if is_found_by_kubeconfig && (is_named || *dry_run) => {
             infer::connector(choice.settings).await?
         }
         Command::Terminate(_) if is_found_by_kubeconfig && is_named => infer::connector(choice.settings).await?,

@@ -138,3 +138,14 @@ pub fn relative(time: Timestamp, now: Timestamp) -> String {
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
+
+/// One cell, with each name once.
+pub fn distinct(names: impl Iterator<Item = String>) -> String {
+    let mut seen = vec![];
+    for name in names {
+        if !seen.contains(&name) {
+            seen.push(name);
+        }
+    }
+    cell(Some(seen.join(",")))
+}

@@ -7,8 +7,22 @@ use std::{path::Path, sync::LazyLock};
 const OWN_NAME: &str = env!("CARGO_PKG_NAME");
 const FILE_NAME: &str = "kubectl-reaper";
 const TYPED_NAME: &str = "kubectl reaper";
-const COMMANDS: [&str; 11] =
-    ["run", "status", "check", "terminate", "put-back", "doctor", "sweep", "teardown", "audit", "dlq", "completions"];
+const COMMANDS: [&str; 14] = [
+    "run",
+    "status",
+    "check",
+    "drift",
+    "roll",
+    "terminate",
+    "put-back",
+    "doctor",
+    "sweep",
+    "teardown",
+    "audit",
+    "report",
+    "dlq",
+    "completions",
+];
 
 static IS_PLUGIN: LazyLock<bool> =
     LazyLock::new(|| std::env::args_os().next().is_some_and(|path| Path::new(&path).ends_with(FILE_NAME)));

@@ -6,14 +6,14 @@ use super::{
     session::Session,
 };
 use crate::{
-    model::{Cause, Reason, TimeExt, secs},
-    policy::{KubeEvent, Order, Refusal, answered},
+    model::{Cause, Reason, TimeExt, Uid, secs},
+    policy::{KubeEvent, Order, Refusal, answered, will_be_deleted},
     report::PodAtStake,
 };
 use anyhow::{Context, bail};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 const CONCURRENCY: usize = 32;
 
@@ -73,6 +73,10 @@ impl Stakes {
             + &format!("{} to evict besides.\n", count(others, "pod"))
     }
 
+    pub fn uids(&self) -> BTreeSet<Uid> {
+        self.pods().map(|(_, pod)| pod.object.uid.clone()).collect()
+    }
+
     fn has(&self, pod: &PodAtStake) -> bool {
         self.pods().any(|(_, shown)| shown.object.uid == pod.object.uid)
     }
@@ -92,11 +96,21 @@ fn fate(pod: &PodAtStake) -> String {
 
 /// One question for all the jobs. The order's deadline counts from the answer.
 pub async fn agree(session: &Session, jobs: &[Job], intent: &str, request: &Request<'_>) -> anyhow::Result<Order> {
+    agree_on(session, jobs, intent, request).await.map(|(order, _)| order)
+}
+
+/// The same, with the pods that the operator has agreed to.
+pub async fn agree_on(
+    session: &Session,
+    jobs: &[Job],
+    intent: &str,
+    request: &Request<'_>,
+) -> anyhow::Result<(Order, Stakes)> {
     let shown = Stakes::find(session, jobs, request.deadline).await?;
     let pods = if jobs.is_empty() { String::new() } else { shown.as_text() };
     let operator = session.confirm(&format!("{intent}\n\n{pods}"), request.yes).await?;
-    // The question may have waited for hours.
-    let stakes = if request.yes {
+    // The question may have waited for hours. Without a deadline, a roll takes no pod that is not let go.
+    let stakes = if request.yes || (request.cause == Cause::Drifted && request.deadline.is_none()) {
         shown
     } else {
         let now = Stakes::find(session, jobs, request.deadline).await?;
@@ -113,7 +127,7 @@ pub async fn agree(session: &Session, jobs: &[Job], intent: &str, request: &Requ
     if request.deadline.is_some() {
         warn_tenants(session, &stakes, &order).await.context(UNCHANGED)?;
     }
-    Ok(order)
+    Ok((order, stakes))
 }
 
 impl Request<'_> {
@@ -124,6 +138,7 @@ impl Request<'_> {
             deadline: self.deadline.map(|deadline| session.cluster.clock.now().plus(deadline)),
             overrides_admission: self.overrides_admission,
             recall: None,
+            roll: None,
         }
     }
 }
@@ -132,11 +147,8 @@ async fn warn_tenants(session: &Session, stakes: &Stakes, order: &Order) -> Resu
     let now = session.cluster.clock.now();
     let event = |pod: &PodAtStake| {
         let deleted_at = now.plus(secs(pod.deleted_in_seconds?)).whole();
-        let message = format!(
-            "Its Node is being removed ({}). If this pod is still on it, it will be deleted at {deleted_at}, whatever \
-             its PodDisruptionBudget or karpenter.sh/do-not-disrupt says",
-            order.by
-        );
+        let cause = pod.findings.first().map(|finding| finding.cause_and_fix()).unwrap_or_default();
+        let message = format!("Its Node is being removed ({}). {}{cause}", order.by, will_be_deleted(deleted_at));
         Some((pod.object.clone(), KubeEvent::warning("WillBeForced", message)))
     };
     let events: Vec<_> = stakes.pods().filter_map(|(_, pod)| event(pod)).collect();

@@ -1,10 +1,11 @@
-//! `put-back`: give every detached pod back to its ReplicaSet.
+//! `put-back`: give every detached pod back to its ReplicaSet, and lift every cordon of ours.
 
 use super::{
     output::{count, say},
     session::{Purpose, Session},
 };
 use crate::{
+    cluster::Stored,
     fleet::{Cluster, Connector, Scheduler},
     model::{Cause, Hint, MOVING, Node, Pod, Task},
     policy::{Order, Recall},
@@ -15,10 +16,10 @@ use jiff::Timestamp;
 use std::sync::Arc;
 
 pub const EXAMPLES: &str = "Example:
-  # After the fleet has been uninstalled in the middle of a move
+  # After the fleet has been uninstalled in the middle of a move or a roll
   nodeclaim-reaper put-back
 
-A fleet that still runs with --move-pods begins each move again.";
+A fleet that still runs with --move-pods or --roll-after begins each again.";
 
 pub async fn run(connector: &Connector) -> anyhow::Result<()> {
     let session = Session::open(connector, Purpose::End).await?;
@@ -28,8 +29,13 @@ pub async fn run(connector: &Connector) -> anyhow::Result<()> {
         deadline: None,
         overrides_admission: false,
         recall: None,
+        roll: None,
     };
-    let left = put_back(&session.cluster, session.cluster.cache.nodes.all(), &order, Recall::All).await;
+    let cache = &session.cluster.cache;
+    let has_a_place =
+        |node: &Node| cache.claims.keyed(node.key().unwrap_or_default()).iter().any(|claim| claim.is_rolling());
+    let nodes = cache.nodes.all().into_iter().filter(|node| node.has_our_work() || has_a_place(node));
+    let left = put_back(&session.cluster, nodes.collect(), &order, Recall::All).await;
     ensure!(
         left.is_empty(),
         "{} left. Running the command again is safe\n{}",
@@ -48,11 +54,10 @@ pub async fn run(connector: &Connector) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Undoes the moves on those Nodes, and says so. Answers what could not be undone.
+/// Undoes the moves and rolls on those Nodes, and says so. Answers what could not be undone.
 pub async fn put_back(cluster: &Arc<Cluster>, nodes: Vec<Arc<Node>>, order: &Order, whose: Recall) -> Vec<String> {
     let scheduler = Scheduler::of_command(cluster.clone(), Order { recall: Some(whose), ..order.clone() });
-    let on_each = nodes.iter().filter(|node| node.has_moves()).map(|node| on_node(&scheduler, node));
-    join_all(on_each).await.concat()
+    join_all(nodes.iter().map(|node| on_node(&scheduler, node))).await.concat()
 }
 
 async fn on_node(scheduler: &Scheduler, node: &Node) -> Vec<String> {
@@ -63,11 +68,14 @@ async fn on_node(scheduler: &Scheduler, node: &Node) -> Vec<String> {
     for pod in pods.iter().filter(|pod| answers.put_back.contains(&pod.uid)) {
         say(format_args!("Pod {pod} is back in its ReplicaSet."));
     }
+    if node.open_roll().is_some() && pass.facts.nodes().any(|node| !node.unschedulable) {
+        say(format_args!("Node {name} is uncordoned."));
+    }
     if let Some(pause) = pass.outcome.pause() {
         let why = pause.block.as_ref().map_or(&pause.detail, |block| &block.message);
-        return vec![format!("Node {name} may still have a detached pod: {why}")];
+        return vec![format!("Node {name} may still be cordoned, or have a detached pod: {why}")];
     }
-    let moves: Vec<_> = pass.facts.nodes().flat_map(|node| node.moves()).collect();
+    let moves: Vec<_> = pass.facts.moves().collect();
     let is_left = |pod: &&Pod| moves.iter().any(|one| !one.is_open() && one.has_detached(pod));
     let in_words = |pod: &Pod| match answers.refused_moves.get(&pod.uid) {
         Some(fault) => format!("pod {pod} is still detached: {fault}"),

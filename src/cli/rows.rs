@@ -34,7 +34,7 @@ impl RowOutput {
     }
 }
 
-fn csv(rows: &[impl Serialize], columns: &[&str]) -> anyhow::Result<String> {
+pub fn csv(rows: &[impl Serialize], columns: &[&str]) -> anyhow::Result<String> {
     // Where a spreadsheet splits at semicolons, an unquoted one would start a new cell.
     let mut writer = csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(vec![]);
     writer.write_record(columns)?;

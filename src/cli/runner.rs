@@ -7,8 +7,8 @@ use super::{
 };
 use crate::{
     fleet::{Cluster, Scheduler},
-    model::{Block, Claim, Finding, Hint, InstanceId, Remedy, Task, parse_duration, secs},
-    policy::{Facts, Need, Order, Outcome, Recall, Step, stays_unseen},
+    model::{Aim, Block, Claim, Finding, Hint, InstanceId, TO_LIFT_IT, Task, parse_duration, secs},
+    policy::{Facts, Need, Order, Outcome, Pause, Recall, Step, stays_unseen},
     report::{left_by_finalizers, needs_a_person},
 };
 use anyhow::bail;
@@ -119,6 +119,7 @@ impl<'a> Runner<'a> {
     /// Nobody may be left to see a command's moves through. A second signal gives that up too.
     async fn put_pods_back(&self, jobs: &[Job]) -> anyhow::Result<()> {
         let nodes = jobs.iter().filter_map(Job::instance).flat_map(|id| self.cluster.cache.nodes.keyed(id.as_str()));
+        let nodes = nodes.filter(|node| node.has_our_work());
         let left = tokio::select! {
             biased;
             left = put_back(self.cluster, nodes.collect(), &self.order, Recall::Own) => left,
@@ -181,13 +182,10 @@ impl<'a> Runner<'a> {
                 Outcome::Done | Outcome::Ignored(_) => return Some(Ending::Elsewhere),
                 Outcome::Paused(pause) => pause,
             };
-            let progress = match &pause.block {
-                Some(_) if vanished.is_some_and(|claim| stays_unseen(claim, &pass.facts)) => {
-                    return Some(Ending::Elsewhere);
-                }
-                Some(block) => self.in_words(block, pause.findings.first().and_then(|first| first.remedy.as_ref())),
-                None => format!("{}: {}", pass.step, pause.detail),
-            };
+            if pause.block.is_some() && vanished.is_some_and(|claim| stays_unseen(claim, &pass.facts)) {
+                return Some(Ending::Elsewhere);
+            }
+            let progress = progress(pause, &self.cluster.policy.aim);
             if self.open.lock().insert(name.into(), progress.clone()).as_ref() != Some(&progress) {
                 self.bar.set_message(format!("{name}: {}", progress.lines().next().unwrap_or_default()));
                 if self.bar.is_hidden() || pause.block.is_some() {
@@ -209,9 +207,7 @@ impl<'a> Runner<'a> {
         loop {
             let left = left_by_finalizers(&facts, &cluster.policy, cluster.clock.now());
             let Some(block) = Finding::block(&left) else { return Some(Ending::Gone) };
-            self.open
-                .lock()
-                .insert(name.into(), self.in_words(&block, left.first().and_then(|first| first.remedy.as_ref())));
+            self.open.lock().insert(name.into(), in_words(&block, &left, &cluster.policy.aim));
             if Instant::now() >= patience {
                 return None;
             }
@@ -221,15 +217,28 @@ impl<'a> Runner<'a> {
         }
     }
 
-    fn in_words(&self, block: &Block, remedy: Option<&Remedy>) -> String {
-        let remedy = remedy.and_then(|remedy| remedy.aimed(&self.cluster.policy.aim));
-        let remedy = remedy.map_or(String::new(), |remedy| format!(". To lift it, run:\n  {remedy}"));
-        format!("{}: {}{remedy}", block.reason, block.cause())
-    }
-
     fn tell(&self, name: &str, what: &str) {
         self.bar.suspend(|| say(format_args!("{name}: {what}")));
     }
+}
+
+/// Where a claim stands, with the fix for its block.
+pub fn progress(pause: &Pause, aim: &Aim) -> String {
+    match &pause.block {
+        Some(block) => in_words(block, &pause.findings, aim),
+        None => format!("{}: {}", pause.step, pause.detail),
+    }
+}
+
+fn in_words(block: &Block, findings: &[Finding], aim: &Aim) -> String {
+    let fix = findings.first().map(|first| fix_below(first, aim)).unwrap_or_default();
+    format!("{}: {}{fix}", block.reason, block.cause())
+}
+
+/// What follows a sentence, with the command on a line of its own. Empty where no fix is known.
+pub fn fix_below(finding: &Finding, aim: &Aim) -> String {
+    let remedy = finding.remedy.as_ref().and_then(|remedy| remedy.aimed(aim));
+    remedy.map_or(String::new(), |remedy| format!("{}\n  {remedy}", TO_LIFT_IT.trim_end()))
 }
 
 #[derive(PartialEq)]

@@ -2,7 +2,7 @@
 
 use crate::{
     cluster::Kube,
-    model::{Claim, Class, Fault, Finding, Reason, printable},
+    model::{Claim, Class, Fault, Finding, Reason, is_object_name, printable},
     settings::Usage,
 };
 use anyhow::Context;
@@ -20,11 +20,16 @@ pub struct Selection {
     #[arg(short = 'l', long, value_name = "LABELS")]
     selector: Option<String>,
     /// Only what a pod of this namespace blocks
-    #[arg(short, long, value_name = "NAME")]
+    #[arg(short, long, value_name = "NAME", value_parser = namespace)]
     namespace: Option<String>,
     /// Only what is blocked for this reason, such as PodDisruptionBudget or DoNotDisrupt
     #[arg(long, value_name = "REASON", value_parser = reason)]
     blocked_by: Option<Reason>,
+}
+
+/// An empty one, as from a variable that is not set, would pass every check.
+fn namespace(text: &str) -> Result<String, &'static str> {
+    Some(text.trim().into()).filter(|name: &String| is_object_name(name)).ok_or("no namespace can have that name")
 }
 
 fn reason(text: &str) -> Result<Reason, String> {
@@ -36,7 +41,15 @@ fn reason(text: &str) -> Result<Reason, String> {
 
 impl Selection {
     pub fn is_empty(&self) -> bool {
-        self.nodepool.is_none() && self.selector.is_none() && !self.is_by_blocker()
+        !self.is_by_claim() && !self.is_by_blocker()
+    }
+
+    pub fn is_by_claim(&self) -> bool {
+        self.nodepool.is_some() || self.selector.is_some()
+    }
+
+    pub fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref()
     }
 
     pub fn is_by_blocker(&self) -> bool {
@@ -64,8 +77,7 @@ impl Selection {
     }
 
     pub fn matches(&self, blocker: &Finding) -> bool {
-        let namespace = self.namespace.as_deref().map(str::trim);
-        namespace.is_none_or(|namespace| blocker.namespace.as_deref() == Some(namespace))
+        self.namespace().is_none_or(|namespace| blocker.namespace.as_deref() == Some(namespace))
             && self.blocked_by.is_none_or(|reason| blocker.reason == reason)
     }
 
@@ -94,7 +106,17 @@ impl<'a> Name<'a> {
         !self.kind.starts_with("nodeclaim")
     }
 
-    pub fn leads_to(&self, claim: &Claim) -> bool {
+    /// Keeps the claims that are named, if any is.
+    pub fn narrow(names: &'a [String], claims: &mut Vec<Arc<Claim>>) -> anyhow::Result<()> {
+        let names: Vec<_> = names.iter().map(|name| Self::new(name)).collect();
+        if let Some(unknown) = names.iter().find(|name| !claims.iter().any(|claim| name.leads_to(claim))) {
+            anyhow::bail!("no NodeClaim has the name, Node or instance \"{}\"", printable(unknown.bare));
+        }
+        claims.retain(|claim| names.is_empty() || names.iter().any(|name| name.leads_to(claim)));
+        Ok(())
+    }
+
+    fn leads_to(&self, claim: &Claim) -> bool {
         (self.may_be_claim() && claim.meta.name == self.bare)
             || (self.may_be_node() && claim.node_name.as_deref() == Some(self.bare))
             || claim.instance().is_some_and(|id| id.as_str() == self.bare)

@@ -25,7 +25,11 @@ use std::{
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
     Read,
+    /// It only reads too, and keeps its cache current.
+    Watch,
     End,
+    /// Karpenter drives each termination.
+    Roll,
     Teardown,
     TeardownWithoutCluster,
 }
@@ -46,7 +50,7 @@ pub struct Subject {
 impl Session {
     pub async fn open(connector: &Connector, purpose: Purpose) -> anyhow::Result<Self> {
         let mut policy = Policy {
-            mode: Mode::Own,
+            mode: if purpose == Purpose::Roll { Mode::Assist } else { Mode::Own },
             event_source: false,
             terminate_orphans: true,
             has_webhook: false,
@@ -59,7 +63,9 @@ impl Session {
         }
         let cache = Arc::new(Cache::new(connector.telemetry.metrics.clone()));
         let kube = match purpose {
-            Purpose::Read | Purpose::End | Purpose::Teardown => Some(fill(&cache, connector, purpose).await?),
+            Purpose::Read | Purpose::Watch | Purpose::End | Purpose::Roll | Purpose::Teardown => {
+                Some(fill(&cache, connector, purpose).await?)
+            }
             Purpose::TeardownWithoutCluster => {
                 cache.freeze();
                 None
@@ -71,10 +77,11 @@ impl Session {
             None => Arc::new(NoCluster),
         };
         let mut cluster = Cluster::new(policy, Clock::System, connector.telemetry.clone(), api, cache, connector.ec2());
+        let only_reads = matches!(purpose, Purpose::Read | Purpose::Watch);
         let account_id_matches = match connector.check_account().await {
             Ok(matches) => matches,
             // A reader goes on with what the cluster can tell, and meets the same failure at EC2.
-            Err(error) if purpose == Purpose::Read && error.is::<Fault>() => false,
+            Err(error) if only_reads && error.is::<Fault>() => false,
             Err(error) => return Err(error),
         };
         cluster.identity_check.note_account_id(account_id_matches);
@@ -83,7 +90,7 @@ impl Session {
             None if account_id_matches => Witness::Settings,
             None => Witness::None,
         };
-        if purpose != Purpose::Read {
+        if !only_reads {
             cluster.outcomes = connector.outcomes_queue().await?.map(|opened| opened.queue);
         }
         Ok(Self { cluster: Arc::new(cluster), kube, aws: connector.aws.clone() })
@@ -131,7 +138,7 @@ impl Session {
     }
 }
 
-/// Lists once, and for a command that acts goes on watching.
+/// Lists once, and for a command that acts or follows goes on watching.
 async fn fill(cache: &Arc<Cache>, connector: &Connector, purpose: Purpose) -> anyhow::Result<Arc<Kube>> {
     let mut kube = connector.kube().await?;
     kube.crd_is_optional = purpose == Purpose::Teardown;

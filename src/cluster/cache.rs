@@ -6,10 +6,11 @@ use super::{
     store::{Store, Stored},
 };
 use crate::{
-    model::{Annotation, Attachment, Budget, Claim, Fault, Meta, Move, Node, Uid, mins, secs},
+    model::{Annotation, Attachment, Budget, Claim, Fault, Meta, Move, Node, NodePool, Uid, mins, secs},
     runtime::Recent,
     telemetry::{Dropped, Metrics},
 };
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use std::{
     collections::BTreeSet,
@@ -175,6 +176,25 @@ impl Cache {
 
     pub fn terminating(&self) -> Vec<Arc<Claim>> {
         self.claims.all().into_iter().filter(|claim| claim.is_terminating()).collect()
+    }
+
+    /// The claim as it is now. One that has reused its name is another.
+    pub fn latest(&self, claim: &Claim) -> Option<Arc<Claim>> {
+        self.claims.named(&claim.meta.name).filter(|now| now.meta.uid == claim.meta.uid)
+    }
+
+    pub fn node_of(&self, claim: &Claim) -> Option<Arc<Node>> {
+        let node = self.nodes.named(claim.node_name.as_ref()?)?;
+        (node.instance() == claim.instance()).then_some(node)
+    }
+
+    /// The pool, with how its budgets are used now.
+    pub fn with_usage(&self, pool: &NodePool, now: Timestamp) -> NodePool {
+        let mut pool = NodePool { usage: Default::default(), ..pool.clone() };
+        for claim in self.claims.all().iter().filter(|claim| claim.nodepool.as_ref() == Some(&pool.name)) {
+            pool.usage.add(claim, self.node_of(claim).as_deref(), now);
+        }
+        pool
     }
 
     /// All that the Nodes list, each with its Node's name.

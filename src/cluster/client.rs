@@ -4,19 +4,20 @@ use super::{
     Api, Changes, PodList, Write, Written,
     errors::{Asked, classify, classify_answer, is_not_served, no_answer},
     stream::Detail,
-    wire::{BudgetObject, Labelled, ShiftEvent, VolumeClaim},
+    wire::{BudgetObject, KarpenterEvent, Namespace, VolumeClaim},
 };
 use crate::{
     aws::EksTokens,
     model::{
-        Autoscaler, Budget, Claim, Coverage, Deployment, Fault, Node, Pod, Renewal, Restraints, Shift, Workload,
-        WorkloadSpec, error_chain, if_found, is_object_name, printable, secs,
+        Autoscaler, Budget, Claim, Coverage, Deployment, Fault, Node, NodePool, Pod, Renewal, Restraints, Say, Shift,
+        Uid, Workload, WorkloadSpec, error_chain, if_found, is_object_name, printable, secs,
     },
     runtime::step_aside_when_slow,
     telemetry::{ApiCall, Dependency, Telemetry},
 };
 use async_trait::async_trait;
 use http::{Method, Request, header};
+use jiff::Timestamp;
 use kube::Client;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, de::DeserializeOwned};
@@ -33,6 +34,7 @@ pub const NODE_CLASSES: &str = "/apis/karpenter.k8s.aws/v1/ec2nodeclasses";
 pub const NODES: &str = "/api/v1/nodes";
 pub const ATTACHMENTS: &str = "/apis/storage.k8s.io/v1/volumeattachments";
 pub const LEASES: &str = "/apis/coordination.k8s.io/v1/leases";
+pub const NAMESPACES: &str = "/api/v1/namespaces";
 pub const PODS: &str = "/api/v1/pods";
 pub const BUDGETS: &str = "/apis/policy/v1/poddisruptionbudgets";
 pub const EVENTS: &str = "/api/v1/namespaces/default/events";
@@ -185,7 +187,13 @@ impl Kube {
         self.list(Call::LIST, NODES, Selection::All).await
     }
 
-    pub(super) async fn budgets_at(&self, path: &str) -> Result<Vec<Budget>, Fault> {
+    /// It holds one page at a time.
+    pub async fn pods_in(&self, namespace: &str, take: impl FnMut(Pod)) -> Result<(), Fault> {
+        let path = format!("{NAMESPACES}/{}/pods", escaped(namespace));
+        self.for_each(Call::LIST, &path, Selection::All, take).await.map(drop)
+    }
+
+    async fn budgets_at(&self, path: &str) -> Result<Vec<Budget>, Fault> {
         let mut budgets = vec![];
         self.for_each(Call::LIST, path, Selection::All, |budget: BudgetObject| budgets.extend(budget.read())).await?;
         Ok(budgets)
@@ -277,12 +285,20 @@ impl Api for Kube {
         Ok(PodList { pods, version })
     }
 
+    async fn all_pods(&self, take: &mut (dyn FnMut(Pod) + Send)) -> Result<(), Fault> {
+        self.for_each(Call::LIST, PODS, Selection::All, take).await.map(drop)
+    }
+
     async fn watch_pods(&self, node: &str, version: &str) -> Result<Changes<Pod>, Fault> {
         self.open_watch(PODS, on_node(node), version, POD_WATCH, Detail::Whole).await
     }
 
     async fn budgets(&self, namespace: &str) -> Result<Vec<Budget>, Fault> {
         self.budgets_at(&format!("/apis/policy/v1/namespaces/{}/poddisruptionbudgets", escaped(namespace))).await
+    }
+
+    async fn all_budgets(&self) -> Result<Vec<Budget>, Fault> {
+        self.budgets_at(BUDGETS).await
     }
 
     async fn covered_by(&self, budget: &Budget) -> Result<Coverage, Fault> {
@@ -307,7 +323,7 @@ impl Api for Kube {
     }
 
     async fn restraints(&self) -> Result<Restraints, Fault> {
-        self.listed_restraints().await
+        self.restraints_in(None).await
     }
 
     async fn autoscalers(&self, namespace: &str) -> Result<Vec<Autoscaler>, Fault> {
@@ -316,8 +332,11 @@ impl Api for Kube {
     }
 
     async fn namespace_label(&self, namespace: &str, key: &str) -> Result<Option<String>, Fault> {
-        let namespace: Option<Labelled> = self.get_named("/api/v1/namespaces", namespace).await?;
-        Ok(namespace.and_then(|namespace| namespace.label(key)))
+        Ok(self.get_named::<Namespace>(NAMESPACES, namespace).await?.and_then(|namespace| namespace.label(key)))
+    }
+
+    async fn namespace_say(&self, namespace: &str) -> Result<Say, Fault> {
+        Ok(self.get_named(NAMESPACES, namespace).await?.as_ref().map(Namespace::say).unwrap_or_default())
     }
 
     async fn volume(&self, namespace: &str, claim: &str) -> Result<Option<String>, Fault> {
@@ -331,7 +350,21 @@ impl Api for Kube {
 
     async fn zonal_shifts(&self) -> Result<Vec<(String, Shift)>, Fault> {
         let events = self.list(Call::LIST, EVENTS, Selection::Field("involvedObject.kind", "NodePool")).await?;
-        Ok(events.into_iter().filter_map(ShiftEvent::shift).collect())
+        Ok(events.into_iter().filter_map(KarpenterEvent::shift).collect())
+    }
+
+    async fn nodepools(&self) -> Result<Vec<NodePool>, Fault> {
+        match self.list(Call::LIST, NODE_POOLS, Selection::All).await {
+            Err(fault) if is_not_served(&fault) => Ok(vec![]),
+            result => result,
+        }
+    }
+
+    async fn lacks_of_room(&self) -> Result<Vec<(Uid, Timestamp, String)>, Fault> {
+        let (selection, mut found) = (Selection::Field("reason", "DisruptionBlocked"), vec![]);
+        self.for_each(Call::LIST, EVENTS, selection, |event: KarpenterEvent| found.extend(event.lack_of_room()))
+            .await?;
+        Ok(found)
     }
 
     async fn event_messages(&self, reason: &str) -> Result<Vec<String>, Fault> {

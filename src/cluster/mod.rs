@@ -1,6 +1,7 @@
 //! The Kubernetes side: reads, caches, Leases and the writer.
 
 mod cache;
+pub mod census;
 mod changed_pods;
 mod client;
 mod collections;
@@ -14,11 +15,12 @@ pub mod login;
 mod moves;
 mod no_cluster;
 mod routes;
+mod stirs;
 mod store;
 mod stream;
 mod survey;
 mod watch;
-mod wire;
+pub mod wire;
 mod workloads;
 mod writer;
 
@@ -28,18 +30,20 @@ pub use client::{Call, Kube, Selection, decode};
 pub use kubeconfig::NoKubeconfig;
 pub use moves::{read_parent, read_restraints};
 pub use no_cluster::NoCluster;
+pub use stirs::Stir;
 pub use store::{Store, Stored, is_newer};
 pub use survey::PastEvent;
-pub use watch::watch;
+pub use watch::{watch, watch_claims_and_nodes};
 pub use workloads::Workloads;
 pub use writer::{Changed, Writer};
 
 use crate::model::{
-    Attachment, Autoscaler, Budget, Claim, Coverage, Deployment, Fault, Node, Pod, Renewal, Restraints, Shift,
-    Workload, WorkloadSpec,
+    Attachment, Autoscaler, Budget, Claim, Coverage, Deployment, Fault, Node, NodePool, Pod, Renewal, Restraints, Say,
+    Shift, Uid, Workload, WorkloadSpec,
 };
 use async_trait::async_trait;
 use futures::stream::BoxStream;
+use jiff::Timestamp;
 use serde_json::Value;
 use std::time::Duration;
 use tokio::time::Instant;
@@ -65,9 +69,12 @@ pub trait Api:
     async fn claims(&self) -> Result<Vec<Claim>, Fault>;
     async fn node(&self, name: &str) -> Result<Option<Node>, Fault>;
     async fn pods(&self, node: &str) -> Result<PodList, Fault>;
+    /// It holds one page at a time.
+    async fn all_pods(&self, take: &mut (dyn FnMut(Pod) + Send)) -> Result<(), Fault>;
     /// What becomes of that Node's pods after the list with that version.
     async fn watch_pods(&self, node: &str, version: &str) -> Result<Changes<Pod>, Fault>;
     async fn budgets(&self, namespace: &str) -> Result<Vec<Budget>, Fault>;
+    async fn all_budgets(&self) -> Result<Vec<Budget>, Fault>;
     /// The pods that it selects, on whichever Node.
     async fn covered_by(&self, budget: &Budget) -> Result<Coverage, Fault>;
     /// `None` unless it is one of Kubernetes' own kinds.
@@ -78,12 +85,17 @@ pub trait Api:
     async fn restraints(&self) -> Result<Restraints, Fault>;
     async fn autoscalers(&self, namespace: &str) -> Result<Vec<Autoscaler>, Fault>;
     async fn namespace_label(&self, namespace: &str, key: &str) -> Result<Option<String>, Fault>;
+    async fn namespace_say(&self, namespace: &str) -> Result<Say, Fault>;
     /// The volume that a PersistentVolumeClaim is bound to.
     async fn volume(&self, namespace: &str, claim: &str) -> Result<Option<String>, Fault>;
     /// The freshest Lease of that name in any namespace.
     async fn freshest_lease(&self, name: &str) -> Result<Option<Renewal>, Fault>;
     /// What Karpenter's Events say of zonal shifts, by zone.
     async fn zonal_shifts(&self) -> Result<Vec<(String, Shift)>, Fault>;
+    /// Without their usage.
+    async fn nodepools(&self) -> Result<Vec<NodePool>, Fault>;
+    /// Karpenter's Events that say that a claim's pods fit nowhere else: the claim, the time and the message.
+    async fn lacks_of_room(&self) -> Result<Vec<(Uid, Timestamp, String)>, Fault>;
     /// Of the Events with that reason in the default namespace.
     async fn event_messages(&self, reason: &str) -> Result<Vec<String>, Fault>;
     /// Only the writer calls this. It answers `Fault::stale` in place of sending the request after `send_by`.

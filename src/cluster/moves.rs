@@ -2,15 +2,15 @@
 
 use super::{
     Api, Call, Kube, Selection,
-    client::escaped,
+    client::{NAMESPACES, escaped},
     errors::apart_from_denial,
     wire::{Namespace, PodObject, Selecting, VolumeClaim},
 };
 use crate::model::{Deployment, Fault, Lineage, Parent, Restraints, Workload};
 use jiff::Timestamp;
 
-const SELECTING: [(&str, &str); 2] =
-    [("Service", "/api/v1/services"), ("NetworkPolicy", "/apis/networking.k8s.io/v1/networkpolicies")];
+const SELECTING: [(&str, &str, &str); 2] =
+    [("Service", "/api/v1", "services"), ("NetworkPolicy", "/apis/networking.k8s.io/v1", "networkpolicies")];
 
 impl Kube {
     pub(super) async fn whole_deployment(&self, namespace: &str, name: &str) -> Result<Option<Deployment>, Fault> {
@@ -31,15 +31,19 @@ impl Kube {
         Ok(Some(deployment))
     }
 
-    /// It holds one page at a time, and keeps only the few objects that matter.
-    pub(super) async fn listed_restraints(&self) -> Result<Restraints, Fault> {
+    /// Those of one namespace, or of all. It holds one page at a time, and keeps only the few objects that matter.
+    pub async fn restraints_in(&self, namespace: Option<&str>) -> Result<Restraints, Fault> {
         let mut restraints = Restraints::default();
-        for (kind, path) in SELECTING {
+        let scope = namespace.map_or(String::new(), |name| format!("/namespaces/{}", escaped(name)));
+        for (kind, group, plural) in SELECTING {
             let take = |object: Selecting| restraints.selectors.extend(object.hash_selectors(kind));
-            self.for_each(Call::LIST, path, Selection::All, take).await?;
+            self.for_each(Call::LIST, &format!("{group}{scope}/{plural}"), Selection::All, take).await?;
         }
         let take = |one: Namespace| restraints.refusing_namespaces.extend(one.name_if_it_refuses_moves());
-        self.for_each(Call::LIST, "/api/v1/namespaces", Selection::All, take).await?;
+        match namespace {
+            Some(name) => self.get_named(NAMESPACES, name).await?.into_iter().for_each(take),
+            None => _ = self.for_each(Call::LIST, NAMESPACES, Selection::All, take).await?,
+        }
         Ok(restraints)
     }
 }

@@ -2,10 +2,11 @@
 
 use super::{Api, Changes, Collection, PodList, Write, Written};
 use crate::model::{
-    Autoscaler, Budget, Claim, Coverage, Deployment, Fault, Node, Pod, Renewal, Restraints, Shift, Workload,
-    WorkloadSpec,
+    Autoscaler, Budget, Claim, Coverage, Deployment, Fault, Node, NodePool, Pod, Renewal, Restraints, Say, Shift, Uid,
+    Workload, WorkloadSpec,
 };
 use async_trait::async_trait;
+use jiff::Timestamp;
 use serde_json::Value;
 use std::time::Duration;
 use tokio::time::Instant;
@@ -28,6 +29,22 @@ impl Api for NoCluster {
 
     async fn pods(&self, _: &str) -> Result<PodList, Fault> {
         Ok(PodList::default())
+    }
+
+    async fn all_pods(&self, _: &mut (dyn FnMut(Pod) + Send)) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    async fn all_budgets(&self) -> Result<Vec<Budget>, Fault> {
+        Ok(vec![])
+    }
+
+    async fn nodepools(&self) -> Result<Vec<NodePool>, Fault> {
+        Ok(vec![])
+    }
+
+    async fn lacks_of_room(&self) -> Result<Vec<(Uid, Timestamp, String)>, Fault> {
+        Ok(vec![])
     }
 
     async fn watch_pods(&self, _: &str, _: &str) -> Result<Changes<Pod>, Fault> {
@@ -60,6 +77,10 @@ impl Api for NoCluster {
 
     async fn namespace_label(&self, _: &str, _: &str) -> Result<Option<String>, Fault> {
         Ok(None)
+    }
+
+    async fn namespace_say(&self, _: &str) -> Result<Say, Fault> {
+        Ok(Say::default())
     }
 
     async fn volume(&self, _: &str, _: &str) -> Result<Option<String>, Fault> {

@@ -2,12 +2,12 @@
 
 use super::{
     Call, Kube, Selection,
-    client::{BUDGETS, CLAIMS, EVENTS, NODE_CLASSES, NODE_POOLS, NODES, PODS},
+    client::{CLAIMS, EVENTS, NODE_CLASSES, NODE_POOLS, NODES, PODS},
     errors::is_not_served,
     routes::pod_path,
     wire::{AnyObject, Labelled, read_time_of_event},
 };
-use crate::model::{Budget, Fault, KarpenterObject, Kind, Pod, PodPhase, Provider, printable};
+use crate::model::{Fault, KarpenterObject, Kind, Pod, PodPhase, Provider, printable};
 use http::Method;
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -71,15 +71,6 @@ impl Kube {
         let patch = json!({"metadata": {"labels": {"nodeclaim-reaper/doctor": "dry-run"}}});
         self.call(Call::REVIEW, Method::PATCH, &(pod_path(&pod) + "?dryRun=All"), Some(&patch)).await?;
         Ok(true)
-    }
-
-    pub async fn all_budgets(&self) -> Result<Vec<Budget>, Fault> {
-        self.budgets_at(BUDGETS).await
-    }
-
-    /// Holds one page at a time.
-    pub async fn for_each_pod(&self, take: impl FnMut(Pod)) -> Result<(), Fault> {
-        self.for_each(Call::LIST, PODS, Selection::All, take).await.map(drop)
     }
 
     pub async fn claims_labelled(&self, selector: &str) -> Result<BTreeSet<String>, Fault> {

@@ -21,11 +21,18 @@ const PROVING_WATCH: Duration = secs(1);
 /// Never returns.
 pub async fn watch(api: &dyn Api, cache: &Cache, health: &Health) {
     tokio::join!(
-        Watch::<Claim> { collection: api, cache, health }.keep_current(),
-        Watch::<Node> { collection: api, cache, health }.keep_current(),
+        watch_claims_and_nodes(api, cache, health),
         Watch::<Attachment> { collection: api, cache, health }.keep_current(),
         Watch::<Budget> { collection: api, cache, health }.keep_current(),
         Watch::<PodChange> { collection: api, cache, health }.keep_current(),
+    );
+}
+
+/// Never returns.
+pub async fn watch_claims_and_nodes(api: &dyn Api, cache: &Cache, health: &Health) {
+    tokio::join!(
+        Watch::<Claim> { collection: api, cache, health }.keep_current(),
+        Watch::<Node> { collection: api, cache, health }.keep_current(),
     );
 }
 

@@ -6,8 +6,9 @@
 use super::{Api, Cache, Write, Written};
 use crate::{
     model::{
-        Annotations, CLASS_FINALIZER, Claim, Class, Code, Conditions, Eviction, FINALIZER, Fault, KarpenterObject,
-        LB_EXCLUSION, Meta, Node, ObjectRef, Pod, Reason, Relabel, Taint, TimeExt, Uid, if_found,
+        Annotation, Annotations, CLASS_FINALIZER, Claim, Class, Code, Conditions, Eviction, FINALIZER, Fault,
+        KarpenterObject, LB_EXCLUSION, Meta, Node, ObjectRef, Pod, Reason, Relabel, Roll, Taint, TimeExt, Uid,
+        if_found,
     },
     policy::KubeEvent,
 };
@@ -97,6 +98,16 @@ impl Writer<'_> {
         self.write_node(Write::PatchNode(&node.meta.name), versioned(&node.meta, patch)).await
     }
 
+    /// An open roll cordons the Node. One that is called off lifts the cordon, if that is ours.
+    pub async fn mark_roll(&self, node: &Node, roll: &Roll) -> Result<Changed<Node>, Fault> {
+        let mark = changed_annotations(&node.meta, &vec![Annotation::Roll.json(roll)]);
+        let mut patch = versioned(&node.meta, json!({"metadata": {"annotations": mark}}));
+        if roll.is_open() || node.open_roll().is_some() {
+            patch["spec"] = json!({"unschedulable": roll.is_open()});
+        }
+        self.write_node(Write::PatchNode(&node.meta.name), patch).await
+    }
+
     /// Answers the pod as it then is.
     pub async fn relabel(&self, pod: &Pod, relabel: Relabel) -> Result<Option<Pod>, Fault> {
         let (from, to) = relabel.keys();
@@ -173,7 +184,7 @@ impl Writer<'_> {
     /// The Event's name makes a repeat a conflict. Those about claims and Nodes live in the default namespace.
     pub async fn notify(&self, about: &ObjectRef, event: &KubeEvent) -> Result<(), Fault> {
         let mut hasher = DefaultHasher::new();
-        (event.reason, if event.once_for_its_reason { "" } else { &event.message }).hash(&mut hasher);
+        (event.reason, event.gist.as_ref().unwrap_or(&event.message)).hash(&mut hasher);
         let mut object =
             json!({"apiVersion": about.api_version, "kind": about.kind, "name": about.name, "uid": about.uid});
         if let Some(namespace) = &about.namespace {

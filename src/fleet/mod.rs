@@ -6,6 +6,7 @@ mod cluster;
 mod stop;
 
 mod connector;
+mod drift;
 mod outbox;
 mod pass;
 
@@ -20,6 +21,7 @@ mod replica;
 
 pub use cluster::{Cluster, Witness};
 pub use connector::{Connector, Opened};
+pub use drift::{Depth, DriftSurvey};
 pub use outbox::Outbox;
 pub use pass::Pass;
 pub use replica::run;

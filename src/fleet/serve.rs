@@ -14,6 +14,7 @@ use crate::{
     runtime::Clock,
     telemetry::{Dependency, Telemetry},
 };
+use jiff::Timestamp;
 use std::sync::Arc;
 use tracing::info;
 
@@ -89,5 +90,6 @@ impl Drop for Served<'_> {
         for gauge in [&metrics.leader, &metrics.orphans, &metrics.oldest_orphan, &metrics.takeover_active] {
             gauge.set(0);
         }
+        metrics.show_drift(&[], Timestamp::MIN);
     }
 }

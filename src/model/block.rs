@@ -38,6 +38,9 @@ pub enum Reason {
     Stalled,
     ZonalShift,
     Finalizer,
+    /// These two keep Karpenter from beginning on a drifted Node, and block no termination.
+    NodeDoNotDisrupt,
+    NodePoolBudget,
 }
 
 impl Reason {

@@ -2,7 +2,7 @@
 
 use super::{Coverage, Pod, PodPhase, Uid, Workload};
 use kube::core::{Selector, SelectorExt};
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Budget {
@@ -36,18 +36,28 @@ pub enum Limit {
 }
 
 impl Limit {
-    /// Whether one of that many healthy replicas could go.
-    pub fn spares_one_of(&self, replicas: i64) -> bool {
+    /// How many of that many replicas must be healthy. `None` where it says nothing that can be read.
+    pub fn desired_of(&self, replicas: i64) -> Option<i64> {
         let amount = |text: &str| match text.strip_suffix('%') {
             Some(percent) => Some((percent.parse::<i64>().ok()?.saturating_mul(replicas).saturating_add(99)) / 100),
             None => text.parse().ok(),
         };
         match self {
-            Self::MinAvailable(least) => *least < replicas,
-            Self::MinAvailableShare(least) => amount(least).is_some_and(|least| least < replicas),
-            Self::MaxUnavailable(most) => amount(most).is_some_and(|most| most > 0),
-            Self::Unset => false,
+            Self::MinAvailable(least) => Some(*least),
+            Self::MinAvailableShare(least) => amount(least),
+            Self::MaxUnavailable(most) => Some(replicas.saturating_sub(amount(most)?).max(0)),
+            Self::Unset => None,
         }
+    }
+
+    /// Whether one of that many healthy replicas could go.
+    pub fn spares_one_of(&self, replicas: i64) -> bool {
+        self.desired_of(replicas).is_some_and(|desired| desired < replicas)
+    }
+
+    /// Where it is written, with dots between the keys.
+    pub fn field(&self) -> &'static str {
+        if matches!(self, Self::MaxUnavailable(_)) { "spec.maxUnavailable" } else { "spec.minAvailable" }
     }
 }
 
@@ -136,5 +146,34 @@ impl Budget {
     fn is_uncountable(&self) -> bool {
         let is_relative = !matches!(self.limit, Limit::MinAvailable(_));
         self.status.sync_failed || (is_relative && self.status.is_current && self.status.expected == 0)
+    }
+}
+
+/// All of a cluster's, by namespace.
+#[derive(Default)]
+pub struct Budgets(BTreeMap<String, Vec<Budget>>);
+
+impl Budgets {
+    pub fn new(all: Vec<Budget>) -> Self {
+        let mut budgets = Self::default();
+        for budget in all {
+            budgets.0.entry(budget.namespace.clone()).or_default().push(budget);
+        }
+        budgets
+    }
+
+    pub fn of(&self, namespace: &str) -> &[Budget] {
+        self.0.get(namespace).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Budget> {
+        self.0.values_mut().flatten()
+    }
+
+    /// For a caller that goes through every pod of the cluster, and so need not ask for each budget's.
+    pub fn count(&mut self, pod: &Pod) {
+        for budget in self.0.get_mut(&pod.namespace).into_iter().flatten().filter(|budget| budget.covers(pod)) {
+            Arc::make_mut(budget.coverage.get_or_insert_default()).add(pod);
+        }
     }
 }

@@ -18,6 +18,7 @@ pub struct Claim {
     pub is_ec2: bool,
     pub nodepool: Option<String>,
     pub grace_period: Option<Duration>,
+    pub expire_after: Option<Duration>,
     pub provider: Provider,
     pub node_name: Option<String>,
     pub conditions: Conditions,

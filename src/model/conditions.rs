@@ -10,6 +10,8 @@ const OUR_TERMINATE: &str = "Followed by nodeclaim-reaper until EC2 reports the 
 #[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr)]
 pub enum ConditionType {
     Launched,
+    Initialized,
+    Drifted,
     DisruptionReason,
     Drained,
     VolumesDetached,

@@ -103,18 +103,30 @@ impl Finding {
         format!("Pod {namespace}/{pod} ({workload}{owner}) holds the Node: {}", self.why)
     }
 
+    /// What follows a sentence. Empty where no fix is known.
+    pub fn to_lift_it(&self) -> String {
+        self.remedy.as_ref().map_or(String::new(), |remedy| format!("{TO_LIFT_IT}{remedy}"))
+    }
+
+    /// What follows a sentence about its pod.
+    pub fn cause_and_fix(&self) -> String {
+        format!(". It holds the Node because {}{}", self.why, self.to_lift_it())
+    }
+
     /// The first, and that there are more. The remedy comes last and whole, so that it can be pasted.
     pub fn block(findings: &[Self]) -> Option<Block> {
+        Self::block_listed_by("status", findings)
+    }
+
+    pub fn block_listed_by(command: &str, findings: &[Self]) -> Option<Block> {
         let (first, others) = findings.split_first()?;
         let mut message = first.sentence();
         if !others.is_empty() {
-            message += ". There are more blockers, which `nodeclaim-reaper status` lists";
+            message += &format!(". There are more blockers, which `nodeclaim-reaper {command}` lists");
         }
-        if let Some(remedy) = &first.remedy {
-            let with_remedy = format!("{message}{TO_LIFT_IT}{remedy}");
-            if with_remedy.len() <= MAX_CHARS {
-                message = with_remedy;
-            }
+        let fix = first.to_lift_it();
+        if message.len() + fix.len() <= MAX_CHARS {
+            message += &fix;
         }
         Some(Block::new(first.reason, message))
     }

@@ -65,6 +65,13 @@ pub fn is_object_name(text: &str) -> bool {
         && text.chars().all(|c| is_letter_or_digit(c) || c == '-' || c == '.')
 }
 
+impl ClusterName {
+    /// For a command that needs none and was given none.
+    pub fn unknown() -> Self {
+        Self("unknown".into())
+    }
+}
+
 impl InstanceId {
     /// The ids that a sentence from EC2 mentions.
     pub fn named_in(text: &str) -> impl Iterator<Item = Self> {

@@ -33,6 +33,10 @@ pub enum Annotation {
     HeldPods,
     #[strum(serialize = "nodeclaim-reaper/forced-pods")]
     ForcedPods,
+    #[strum(serialize = "nodeclaim-reaper/held")]
+    Held,
+    #[strum(serialize = "nodeclaim-reaper/pod-owners")]
+    PodOwners,
     #[strum(serialize = "nodeclaim-reaper/told")]
     Told,
     #[strum(serialize = "nodeclaim-reaper/told-webhook")]
@@ -53,6 +57,12 @@ pub enum Annotation {
     Moves,
     #[strum(serialize = "nodeclaim-reaper/moved-pods")]
     MovedPods,
+    #[strum(serialize = "nodeclaim-reaper/awaited-move-at")]
+    AwaitedMoveAt,
+    #[strum(serialize = "nodeclaim-reaper/roll")]
+    Roll,
+    #[strum(serialize = "nodeclaim-reaper/roll-turn")]
+    RollTurn,
 }
 
 /// Changes to annotations. `None` removes one.

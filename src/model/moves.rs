@@ -3,10 +3,10 @@
 //! The pod's Node lists its moves in an annotation, which is a stored format. A tenant can write a pod's labels but not
 //! that list, so only the list shows that a move is ours.
 
-use super::{Annotation, Claim, Node, ObjectRef, Parent, Pod, Uid};
+use super::{Annotation, Claim, Node, ObjectRef, Parent, Pod, Uid, mins};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 /// The label by which a ReplicaSet selects its pods.
 pub const TEMPLATE_HASH: &str = "pod-template-hash";
@@ -43,6 +43,9 @@ pub struct Move {
     #[serde(flatten)]
     pub lineage: Lineage,
     pub deployment_uid: Uid,
+    /// The pod's, for the record.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
     /// How many the Deployment wanted when the move began.
     pub replicas: i64,
     pub since: Timestamp,
@@ -161,16 +164,20 @@ pub fn refuses_moves(annotations: &BTreeMap<String, String>) -> bool {
 }
 
 impl Node {
-    pub fn has_moves(&self) -> bool {
-        !self.moves().is_empty()
-    }
-
     pub fn moves(&self) -> Vec<Move> {
         self.meta.json(Annotation::Moves).unwrap_or_default()
     }
 }
 
+/// How long after it was last seen to wait for a move a claim does not count as stuck.
+pub const MOVE_EXCUSES_FOR: Duration = mins(40);
+
 impl Claim {
+    pub fn awaits_a_move(&self, now: Timestamp) -> bool {
+        let noted = self.meta.time(Annotation::AwaitedMoveAt).filter(|_| self.conditions.block_reason().is_none());
+        noted.is_some_and(|at| now.duration_since(at).unsigned_abs() < MOVE_EXCUSES_FOR)
+    }
+
     /// As `namespace/name`: those that left after their replacements had come.
     pub fn moved_pods(&self) -> Vec<String> {
         self.meta.json(Annotation::MovedPods).unwrap_or_default()

@@ -14,6 +14,8 @@ pub struct Node {
     pub meta: Meta,
     pub provider: Provider,
     pub taints: Vec<Taint>,
+    /// Cordoned, as by `kubectl cordon`.
+    pub unschedulable: bool,
     pub excluded_from_load_balancers: bool,
     /// Karpenter then never chooses to replace it. It holds no drain.
     pub do_not_disrupt: bool,

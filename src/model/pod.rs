@@ -1,6 +1,6 @@
 //! A pod as a drain sees it.
 
-use super::{TAINT, TimeExt, Uid, Workload, mins, read_duration, time::read_go_duration};
+use super::{Say, TAINT, TimeExt, Uid, Workload, mins, read_duration, time::read_go_duration};
 use jiff::Timestamp;
 use serde::Deserialize;
 use std::{collections::BTreeMap, fmt, time::Duration};
@@ -41,6 +41,7 @@ pub struct Pod {
     pub tolerations: Vec<Toleration>,
     pub do_not_disrupt: Option<String>,
     pub refuses_moves: bool,
+    pub say: Say,
     pub started: Timestamp,
     pub grace: Duration,
     /// The end of its grace period, once it is being deleted.
@@ -69,13 +70,14 @@ pub struct Toleration {
 }
 
 impl Toleration {
-    fn tolerates_disruption(&self) -> bool {
+    /// The taint with that key, no value and the effect `NoSchedule`.
+    fn tolerates(&self, key: &str) -> bool {
         let value_matches = match self.operator.as_str() {
             "Exists" => true,
             "" | "Equal" => self.value.is_empty(),
             _ => false,
         };
-        value_matches && ["", TAINT].contains(&self.key.as_str()) && ["", "NoSchedule"].contains(&self.effect.as_str())
+        value_matches && ["", key].contains(&self.key.as_str()) && ["", "NoSchedule"].contains(&self.effect.as_str())
     }
 }
 
@@ -101,8 +103,13 @@ impl Pod {
     /// Whether a drain leaves it on the Node, and so its volumes attached.
     pub fn stays(&self, now: Timestamp) -> bool {
         self.mirror
-            || self.tolerations.iter().any(Toleration::tolerates_disruption)
+            || self.tolerations.iter().any(|toleration| toleration.tolerates(TAINT))
             || self.stuck_at().is_some_and(|stuck| now > stuck)
+    }
+
+    /// Whether one like it could be scheduled on a cordoned Node.
+    pub fn tolerates_a_cordon(&self) -> bool {
+        self.tolerations.iter().any(|toleration| toleration.tolerates("node.kubernetes.io/unschedulable"))
     }
 
     /// Lower tiers leave first, so that applications keep their DNS, network and log shipping.

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 #[strum(serialize_all = "lowercase")]
 pub enum PostType {
     Blocked,
+    Drifted,
     Warning,
     Forced,
     Takeover,
@@ -25,7 +26,7 @@ pub struct Post {
     pub time: Timestamp,
     pub claim: Option<String>,
     pub instance_id: Option<InstanceId>,
-    /// For a warning the earliest time of the force, and for a force the deadline.
+    /// For a block or a warning the earliest time of any force, and for a force the deadline.
     pub due: Option<Timestamp>,
     pub blockers: Vec<Finding>,
 }

@@ -1,11 +1,12 @@
 //! The record of one termination. Its JSON is a stored format, described in docs/records.md.
 
 use super::{
-    Annotation, Claim, ClusterName, ConditionStatus, ConditionType, Instance, InstanceId, Reason, Uid, listed,
-    printable,
+    Annotation, Claim, ClusterName, ConditionStatus, ConditionType, Held, Instance, InstanceId, MAX_LISTED, Reason,
+    Uid, listed, printable,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 const SCHEMA_VERSION: u32 = 1;
 
@@ -19,6 +20,7 @@ pub enum Cause {
     CapacityReservationInterruption,
     ScheduledMaintenance,
     RebalanceRecommendation,
+    Drifted,
     Operator,
     Teardown,
 }
@@ -68,6 +70,11 @@ pub struct Record {
     pub forced_pods: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub moved_pods: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub held: Vec<Held>,
+    /// Of the forced and the moved pods that have one.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub pod_owners: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -92,6 +99,8 @@ impl Record {
             .get(ConditionType::VolumesDetached)
             .filter(|condition| condition.status != ConditionStatus::Unknown);
         let terminating = conditions.reached(ConditionType::InstanceTerminating);
+        let (forced_pods, moved_pods) = (claim.forced_pods_by(terminating.unwrap_or(now)), listed(claim.moved_pods()));
+        let freed = [conditions.reached(ConditionType::Drained), terminating].into_iter().flatten().fold(now, Ord::min);
         Self {
             schema_version: SCHEMA_VERSION,
             id: format!("{cluster}/{}", claim.meta.uid),
@@ -118,13 +127,16 @@ impl Record {
             node: claim.node_name.clone(),
             deadline: claim.deadline(),
             deadline_set_by: claim.deadline_set_by(),
-            forced_pods: claim.forced_pods_by(terminating.unwrap_or(now)),
-            moved_pods: listed(claim.moved_pods()),
+            held: claim.held_until(freed),
+            pod_owners: owners_of(forced_pods.iter().chain(&moved_pods), &claim.pod_owners()),
+            forced_pods,
+            moved_pods,
         }
     }
 
     /// With each text and list cut to the size that we would have written.
     pub fn bounded(self) -> Self {
+        let (forced_pods, moved_pods) = (listed(self.forced_pods), listed(self.moved_pods));
         Self {
             id: printable(&self.id),
             name: self.name.as_deref().map(printable),
@@ -133,8 +145,10 @@ impl Record {
             blocked_by: Reason::distinct(self.blocked_by),
             node: self.node.as_deref().map(printable),
             deadline_set_by: self.deadline_set_by.as_deref().map(printable),
-            forced_pods: listed(self.forced_pods),
-            moved_pods: listed(self.moved_pods),
+            held: self.held.into_iter().take(MAX_LISTED).map(Held::bounded).collect(),
+            pod_owners: owners_of(forced_pods.iter().chain(&moved_pods), &self.pod_owners),
+            forced_pods,
+            moved_pods,
             ..self
         }
     }
@@ -158,6 +172,12 @@ impl Record {
             deadline_set_by: None,
             forced_pods: vec![],
             moved_pods: vec![],
+            held: vec![],
+            pod_owners: BTreeMap::new(),
         }
     }
+}
+
+fn owners_of<'a>(pods: impl Iterator<Item = &'a String>, known: &BTreeMap<String, String>) -> BTreeMap<String, String> {
+    pods.filter_map(|pod| Some((pod.clone(), printable(known.get(pod)?)))).collect()
 }

@@ -1,13 +1,22 @@
 //! Commands that lift a block or remove a leftover. They become a line for a shell only when they are shown.
 
-use super::is_inert;
+use super::{Workload, is_inert, printable};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::json;
 use std::fmt;
 
 /// To be run in order. Its JSON is the line, which is a stored format.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Remedy(Vec<Command>);
+pub struct Remedy(Vec<Command>, Vec<Edit>);
+
+/// What a command does, as a change to the manifest of an object in the pod's namespace.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Edit {
+    pub object: Workload,
+    /// Its path, with dots between the keys.
+    pub field: &'static str,
+    pub change: String,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Command {
@@ -50,18 +59,33 @@ impl Remedy {
     /// `None` where a word cannot be shown on a terminal as it is. A budget's name, for one, may hold any character.
     fn of(command: fn(Vec<String>) -> Command, words: &[&str]) -> Option<Self> {
         let owned = words.iter().map(|word| is_inert(word).then(|| (*word).into()));
-        Some(Self(vec![command(owned.collect::<Option<_>>()?)]))
+        Some(Self(vec![command(owned.collect::<Option<_>>()?)], vec![]))
+    }
+
+    pub fn editing(mut self, kind: &str, name: &str, field: &'static str, change: &str) -> Self {
+        self.1.push(Edit {
+            object: Workload { kind: kind.into(), name: name.into() },
+            field,
+            change: printable(change),
+        });
+        self
+    }
+
+    pub fn edits(&self) -> &[Edit] {
+        &self.1
     }
 
     /// `None` unless there is a step, and each can be written.
     pub fn in_turn(steps: impl IntoIterator<Item = Option<Self>>) -> Option<Self> {
         let steps: Vec<_> = steps.into_iter().collect::<Option<_>>()?;
-        (!steps.is_empty()).then(|| Self(steps.into_iter().flat_map(|step| step.0).collect()))
+        steps
+            .into_iter()
+            .reduce(|Self(commands, edits), next| Self([commands, next.0].concat(), [edits, next.1].concat()))
     }
 
     pub fn aimed(&self, aim: &Aim) -> Option<Self> {
         let line = self.line(aim);
-        is_inert(&line).then(|| Self(vec![Command::Line(line)]))
+        is_inert(&line).then(|| Self(vec![Command::Line(line)], vec![]))
     }
 
     fn line(&self, aim: &Aim) -> String {
@@ -129,7 +153,7 @@ impl Serialize for Remedy {
 
 impl<'de> Deserialize<'de> for Remedy {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(Self(vec![Command::Line(String::deserialize(deserializer)?)]))
+        Ok(Self(vec![Command::Line(String::deserialize(deserializer)?)], vec![]))
     }
 }
 

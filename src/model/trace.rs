@@ -32,12 +32,36 @@ pub struct HeldPod {
 
 /// Each of these pods had its Event by `at`.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct ForceWarning {
     pub at: Timestamp,
     pub pods: Vec<Uid>,
+    /// The time that they were last shown. No force comes sooner.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub due: Option<Timestamp>,
+    /// From when `max_delay` counts, which no later warning moves.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delay_from: Option<Timestamp>,
+}
+
+impl ForceWarning {
+    pub fn new(now: Timestamp, pods: Vec<Uid>) -> Self {
+        Self { at: now.whole(), pods, due: None, delay_from: None }
+    }
 }
 
 impl Claim {
+    /// The last one.
+    pub fn force_warning(&self) -> Option<ForceWarning> {
+        self.meta.json(Annotation::ForceWarning)
+    }
+
+    /// When its pods have been told that it may be forced, if that is still to come.
+    pub fn force_due(&self) -> Option<Timestamp> {
+        let is_to_come = self.is_held() && self.meta.time(Annotation::ForcedAt).is_none();
+        self.force_warning()?.due.filter(|due| is_to_come && self.deadline().is_none_or(|deadline| *due < deadline))
+    }
+
     pub fn held_pods(&self) -> Vec<HeldPod> {
         self.meta.json(Annotation::HeldPods).unwrap_or_default()
     }

@@ -3,6 +3,7 @@
 use super::{
     action::{Action, guard},
     assess::steps::drain,
+    drift,
     escalate::{escalate, moves},
     facts::{
         Facts, Need,
@@ -10,9 +11,9 @@ use super::{
         context::Context,
         driver::Driver,
     },
-    interruptions,
+    interruptions::{self, maintenance_due},
     outcome::Decision,
-    plan::{Plan, Planned, posts},
+    plan::{Plan, Planned, Then, posts},
     termination::{assist, orphan, own},
 };
 use crate::model::{Claim, ConditionType, Hint, InstanceState};
@@ -22,11 +23,12 @@ use jiff::Timestamp;
 pub fn decide(facts: &Facts, policy: &Policy, now: Timestamp) -> Result<Decision, Need> {
     let cx = Context { facts, policy, now };
     let plan = match facts.claim() {
+        _ if let Some(plan) = drift::settle(cx)? => plan,
         _ if let Some(plan) = moves::settle(cx)? => plan,
         None => moves::begin(cx, orphan::plan(cx)?)?,
         Some(claim) if !claim.is_ec2 => Plan::ignore("the claim is not of an EC2NodeClass"),
         Some(claim) if claim.is_terminating() => while_terminating(cx, claim)?,
-        Some(claim) => interruptions::plan(cx, claim)?,
+        Some(claim) => while_alive(cx, claim)?,
     };
     Ok(Decision { plan: guarded(cx, plan)?, made_at: now })
 }
@@ -43,6 +45,15 @@ fn guarded(cx: Context, mut plan: Plan) -> Planned {
         guard::require_proofs(cx.facts, &plan.actions)?;
     }
     Ok(plan)
+}
+
+fn while_alive(cx: Context, claim: &Claim) -> Planned {
+    let is_due = cx.facts.order.is_none() && maintenance_due(claim, cx.policy).is_some_and(|due| due <= cx.now);
+    match drift::plan(cx, claim)? {
+        Some(roll) if !roll.actions.is_empty() => Ok(roll),
+        Some(roll) if cx.facts.order.is_some() || (matches!(roll.then, Then::Pause(_)) && !is_due) => Ok(roll),
+        Some(_) | None => interruptions::plan(cx, claim),
+    }
 }
 
 fn while_terminating(cx: Context, claim: &Claim) -> Planned {

@@ -20,6 +20,8 @@ mod interruptions;
 mod schedule;
 pub(crate) mod termination;
 
+pub(crate) mod drift;
+
 mod outcome;
 
 mod decide;
@@ -30,10 +32,17 @@ mod tests;
 pub use action::{Action, Allowance, Attempt, KubeEvent};
 pub use assess::{phase::Step, steps::inspect::stays_unseen};
 pub use decide::decide;
+pub use drift::{
+    gate::{Bar, Gate},
+    holds::Outlook,
+    room::Room,
+};
+pub use escalate::{is_owed_word, will_be_deleted};
 pub use facts::{
-    Answers, Facts, Heartbeat, Need, Observed, Order, ReadAt,
+    Answers, Facts, Heartbeat, Need, Observed, Order, ReadAt, RollDeadline, RollOrder,
     config::{
-        Force, ForceAfter, ForceOverride, ForceRule, Interruptions, Mode, MoveOverride, MoveRule, Moving, Policy, Rules,
+        After, Force, ForceOverride, ForceRule, Interruptions, Mode, MoveOverride, MoveRule, Moving, Policy,
+        RollOverride, RollRule, Rolling, Rules,
     },
     context::Context,
     gone::{InEks, Reached, sign_of_departure},

@@ -1,7 +1,7 @@
 //! What a command would do to a Node's pods, to be shown before it does.
 
 use crate::{
-    model::{ObjectRef, Pod, Reason, TimeExt, printable},
+    model::{Finding, ObjectRef, Pod, Reason, TimeExt, printable},
     policy::{
         assess::{
             steps::{moving, pods},
@@ -38,6 +38,8 @@ pub struct PodAtStake {
     pub grace_cut_to_seconds: Option<u64>,
     #[serde(skip)]
     pub object: ObjectRef,
+    #[serde(skip)]
+    pub findings: Vec<Finding>,
 }
 
 /// `ordered` is the time from now until the command's deadline.
@@ -59,8 +61,13 @@ pub fn preview(facts: &Facts, policy: &Policy, now: Timestamp, ordered: Option<D
             continue;
         }
         cx.require_owners([pod].into_iter())?;
+        if left.is_some() && !causes.is_empty() {
+            pods::require_coverage(cx)?;
+        }
+        let findings: Vec<_> = causes.iter().map(|cause| finding_of_pod(pod, cause, None)).collect();
         preview.at_stake.push(PodAtStake {
-            held_by: causes.iter().map(|cause| finding_of_pod(pod, cause, None).reason).collect(),
+            held_by: findings.iter().map(|finding| finding.reason).collect(),
+            findings,
             moved: !causes.is_empty() && moving::stage(cx, pod)?.is_some(),
             deleted_in_seconds: left.map(|left| left.saturating_sub(wanted_grace).as_secs()),
             grace_cut_to_seconds: cut_to.map(|left| left.as_secs().max(1)),
@@ -81,5 +88,6 @@ fn named(cx: Context, pod: &Pod) -> PodAtStake {
         deleted_in_seconds: None,
         grace_cut_to_seconds: None,
         object: pod.into(),
+        findings: vec![],
     }
 }

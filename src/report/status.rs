@@ -66,7 +66,7 @@ pub fn status(claim: &Claim, facts: &Facts, policy: &Policy, now: Timestamp) -> 
 /// it waits for, shows that pods are moved.
 fn as_the_cluster_shows(cx: Context, claim: &Claim) -> Result<Policy, Need> {
     let mode = if cx.facts.nodes().any(|node| node.is_being_ended_by_us()) { Mode::Own } else { Mode::Assist };
-    let mut is_on = cx.facts.nodes().flat_map(|node| node.moves()).any(|listed| listed.is_open());
+    let mut is_on = cx.facts.moves().any(|listed| listed.is_open());
     for pod in cx.facts.observed.pods.iter().flatten().filter(|_| !claim.is_held()) {
         is_on |= moving::ahead_of(cx, pod)?.is_some();
     }
@@ -155,6 +155,8 @@ pub fn needs_a_person(reason: Reason, facts: &Facts) -> bool {
         | Reason::TerminateIneffective
         | Reason::SlowShutdown
         | Reason::Stalled
-        | Reason::ZonalShift => false,
+        | Reason::ZonalShift
+        | Reason::NodeDoNotDisrupt
+        | Reason::NodePoolBudget => false,
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::{
     model::{ClusterName, printable},
-    policy::{ForceOverride, Interruptions, MoveOverride},
+    policy::{ForceOverride, Interruptions, MoveOverride, RollOverride},
 };
 use serde::de::DeserializeOwned;
 use std::{collections::BTreeMap, path::Path};
@@ -12,6 +12,9 @@ use toml::{Table, Value};
 const OF_THE_FLEET: [&str; 9] =
     ["queue", "events", "dead_letter", "outcomes", "listen", "log_level", "ec2_share", "skip_os_shutdown", "clusters"];
 
+/// The one setting that takes a list. As text, its items are separated by semicolons.
+pub const LIST: &str = "window";
+
 #[derive(Default)]
 pub struct File {
     /// By key, as the text that a flag would carry.
@@ -19,6 +22,7 @@ pub struct File {
     pub interruptions: Interruptions,
     pub force_by_nodepool: BTreeMap<String, ForceOverride>,
     pub moves_by_nodepool: BTreeMap<String, MoveOverride>,
+    pub rolls_by_nodepool: BTreeMap<String, RollOverride>,
     /// Each entry of `[clusters]`, with what it takes from the top level.
     pub clusters: BTreeMap<ClusterName, File>,
 }
@@ -89,10 +93,17 @@ impl File {
                     file.moves_by_nodepool = only_by_nodepool(table, &key)?;
                     continue;
                 }
+                Value::Table(table) if key == "roll" => {
+                    file.rolls_by_nodepool = only_by_nodepool(table, &key)?;
+                    continue;
+                }
                 _ if !keys.contains(&key) => {
                     return Err(format!("unknown key \"{key}\""));
                 }
                 Value::String(text) => text,
+                Value::Array(items) if key == LIST && items.iter().all(Value::is_str) => {
+                    items.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(";")
+                }
                 Value::Integer(_) | Value::Float(_) | Value::Boolean(_) => value.to_string(),
                 other => return Err(format!("{key} takes a single value, not this {}", other.type_str())),
             };

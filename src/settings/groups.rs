@@ -4,8 +4,8 @@
 use super::values::{self, Listen, within};
 use crate::{
     aws::{OsShutdown, Share},
-    model::{ClusterName, parse_duration},
-    policy::{ForceAfter, Mode},
+    model::{ClusterName, Windows, parse_duration},
+    policy::{After, Mode},
     queue::{Address, SqsAddress},
     webhook::WebhookUrl,
 };
@@ -108,8 +108,8 @@ pub struct Escalation {
     #[arg(long, value_name = "URL")]
     pub webhook: Option<WebhookUrl>,
     /// Override the budgets and do-not-disrupt pods that still hold a claim this long after its deletion
-    #[arg(long, value_name = "DURATION", default_value = "off", value_parser = |text: &str| ForceAfter::try_from(text.to_owned()))]
-    pub(super) force_after: ForceAfter,
+    #[arg(long, value_name = "DURATION", default_value = "off", value_parser = |text: &str| After::try_from(text.to_owned()))]
+    pub(super) force_after: After,
     /// How long each of those pods must have had a warning first
     #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = parse_duration)]
     pub(super) warn_before: Duration,
@@ -119,6 +119,25 @@ pub struct Escalation {
     /// How many claims may be in that time at once
     #[arg(long, value_name = "COUNT", default_value = "1", value_parser = within(1..=1_000_000_usize))]
     pub(super) force_limit: usize,
+    /// How long a pod's or a namespace's annotations may put a force off
+    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = parse_duration)]
+    pub(super) max_delay: Duration,
+    /// Clear the way for Karpenter on a Node that pods still hold this long after it has drifted
+    #[arg(long, value_name = "DURATION", default_value = "off", value_parser = |text: &str| After::try_from(text.to_owned()))]
+    pub(super) roll_after: After,
+    /// When a roll or a force may begin, such as "Mon-Fri 22:00-06:00 Europe/Berlin". Repeat it, or separate several by semicolons. Without it, at any time
+    #[arg(long, value_name = "WINDOW")]
+    pub(super) window: Option<Windows>,
+}
+
+#[derive(Args)]
+pub struct Rolls {
+    /// How many drifted claims may be between our cordon and their release at once
+    #[arg(long, value_name = "COUNT", default_value = "1", value_parser = within(1..=1_000_000_usize))]
+    pub(super) roll_limit: usize,
+    /// How long a Node stays cordoned for Karpenter, before its roll is undone
+    #[arg(long, value_name = "DURATION", default_value = "2h", value_parser = values::interval)]
+    pub(super) roll_timeout: Duration,
 }
 
 #[derive(Args)]

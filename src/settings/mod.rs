@@ -10,8 +10,11 @@ pub use choice::{Choice, Scope};
 pub use sources::{flags, unknown_variables};
 
 use crate::{
-    model::{Aim, ClusterName},
-    policy::{Force, ForceOverride, ForceRule, Interruptions, MoveOverride, MoveRule, Moving, Policy},
+    model::{Aim, ClusterName, printable},
+    policy::{
+        After, Force, ForceOverride, ForceRule, Interruptions, MoveOverride, MoveRule, Moving, Policy, RollOverride,
+        RollRule, Rolling,
+    },
     queue::Address,
 };
 use std::{collections::BTreeMap, path::PathBuf};
@@ -48,6 +51,8 @@ pub struct Settings {
     pub escalation: groups::Escalation,
     #[command(flatten)]
     moves: groups::Moves,
+    #[command(flatten)]
+    rolls: groups::Rolls,
     /// Only the file sets these.
     #[arg(skip)]
     interruptions: Interruptions,
@@ -55,6 +60,8 @@ pub struct Settings {
     force_by_nodepool: BTreeMap<String, ForceOverride>,
     #[arg(skip)]
     moves_by_nodepool: BTreeMap<String, MoveOverride>,
+    #[arg(skip)]
+    rolls_by_nodepool: BTreeMap<String, RollOverride>,
     /// The key under `[clusters]` that these are for.
     #[arg(skip)]
     pub entry: Option<ClusterName>,
@@ -91,7 +98,26 @@ impl Settings {
                 "eks takes the place of kubeconfig and context. Leave those out, or set --eks=false".into(),
             ));
         }
+        self.check_windows()?;
         self.check_queues()
+    }
+
+    /// A force's deadline falls inside the window, so with one that is too short nothing would ever be forced.
+    fn check_windows(&self) -> Result<(), Usage> {
+        let policy = self.policy_without_aws();
+        let nodepools = self.force_by_nodepool.keys().chain(self.rolls_by_nodepool.keys());
+        for nodepool in std::iter::once(None).chain(nodepools.map(|name| Some(name.as_str()))) {
+            let (rule, window) = (policy.force.rule_of(nodepool), policy.force_window(nodepool));
+            if rule.after != After::Off && !window.ever_holds(rule.grace) {
+                let whose = nodepool.map_or(String::new(), |name| format!(" of NodePool {}", printable(name)));
+                return Err(Usage(format!(
+                    "the window{whose}, \"{window}\", is too short for a force to end inside it. Make it at least a \
+                     minute longer than force_grace, which is {}",
+                    humantime::format_duration(rule.grace)
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// Those that are set.
@@ -136,6 +162,11 @@ impl Settings {
         Ok(self.policy_of(self.cluster()?, region))
     }
 
+    /// For a question that the cluster alone answers, for which neither its name nor its region matters.
+    pub fn policy_without_aws(&self) -> Policy {
+        self.policy_of(&self.general.cluster_name.clone().unwrap_or_else(ClusterName::unknown), "")
+    }
+
     pub fn policy_of(&self, cluster: &ClusterName, region: &str) -> Policy {
         Policy {
             cluster: cluster.clone(),
@@ -158,6 +189,8 @@ impl Settings {
             interruptions: self.interruptions.clone(),
             force: self.force(),
             moving: self.moving(),
+            rolling: self.rolling(),
+            window: self.escalation.window.clone().unwrap_or_default(),
             owner_label: self.owners.owner_label.clone(),
             notify_after: self.escalation.notify_after,
             has_webhook: self.escalation.webhook.is_some(),
@@ -169,9 +202,15 @@ impl Settings {
         Moving { cluster, nodepools: self.moves_by_nodepool.clone() }
     }
 
+    pub fn rolling(&self) -> Rolling {
+        let groups::Rolls { roll_limit: limit, roll_timeout: timeout } = self.rolls;
+        let cluster = RollRule { after: self.escalation.roll_after, limit, timeout };
+        Rolling { cluster, nodepools: self.rolls_by_nodepool.clone() }
+    }
+
     pub fn force(&self) -> Force {
-        let groups::Escalation { force_after, warn_before, force_grace, force_limit, .. } = self.escalation;
-        let cluster = ForceRule { after: force_after, warn_before, grace: force_grace, limit: force_limit };
+        let groups::Escalation { force_after, warn_before, force_grace, force_limit, max_delay, .. } = self.escalation;
+        let cluster = ForceRule { after: force_after, warn_before, grace: force_grace, limit: force_limit, max_delay };
         Force { cluster, nodepools: self.force_by_nodepool.clone() }
     }
 }

@@ -5,11 +5,11 @@
 
 use super::{
     Settings, Usage,
-    file::File,
+    file::{File, LIST},
     groups::{self, account_of},
 };
 use crate::model::{ClusterName, printable};
-use clap::{Arg, ArgMatches, Args, Command, CommandFactory, Parser, builder::ValueParser};
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, CommandFactory, Parser, builder::ValueParser};
 use std::{any::TypeId, error::Error};
 
 const CONFIG: &str = "config";
@@ -24,13 +24,29 @@ pub fn flags(command: &str) -> Vec<Arg> {
         (group::<groups::Records>(), is(&["run", "doctor", "terminate", "sweep", "teardown"])),
         (
             group::<groups::Access>(),
-            is(&["run", "doctor", "status", "check", "terminate", "sweep", "put-back", "teardown", "audit"]),
+            is(&[
+                "run",
+                "doctor",
+                "status",
+                "check",
+                "drift",
+                "roll",
+                "terminate",
+                "sweep",
+                "put-back",
+                "teardown",
+                "audit",
+            ]),
         ),
-        (group::<groups::Karpenter>(), is(&["run", "doctor", "teardown"])),
+        (group::<groups::Karpenter>(), is(&["run", "doctor", "roll", "teardown"])),
         (group::<groups::Replica>(), is(&["run"])),
-        (group::<groups::Owners>(), is(&["run", "doctor", "status", "check", "terminate", "sweep", "teardown"])),
+        (
+            group::<groups::Owners>(),
+            is(&["run", "doctor", "status", "check", "drift", "roll", "terminate", "sweep", "teardown"]),
+        ),
         (group::<groups::Escalation>(), is(&["run"])),
-        (group::<groups::Moves>(), is(&["run", "doctor", "check", "terminate", "sweep"])),
+        (group::<groups::Moves>(), is(&["run", "doctor", "check", "roll", "terminate", "sweep"])),
+        (group::<groups::Rolls>(), is(&["run", "roll"])),
         (group::<groups::Orphans>(), is(&["run", "sweep"])),
         (group::<groups::Ending>(), is(&["run", "terminate", "sweep", "teardown"])),
     ];
@@ -51,7 +67,8 @@ fn group<T: Args>() -> Command {
 fn as_text(setting: &Arg) -> Arg {
     let key = setting.get_id();
     let mut help = setting.get_help().map(ToString::to_string).unwrap_or_default();
-    let mut flag = setting.clone().value_parser(ValueParser::string()).default_value(None).overrides_with(key);
+    let mut flag = setting.clone().value_parser(ValueParser::string()).default_value(None);
+    flag = if key == LIST { flag.action(ArgAction::Append) } else { flag.overrides_with(key) };
     if setting.get_value_parser().type_id() == TypeId::of::<bool>() {
         flag = flag.num_args(0..=1).require_equals(true).default_missing_value("true");
     } else if let [default] = setting.get_default_values() {
@@ -70,8 +87,8 @@ pub struct Given<'a> {
 impl Given<'_> {
     /// The text, with the name of the flag or variable that has it.
     pub fn get(&self, key: &str) -> Option<(String, String)> {
-        let flag = self.levels.iter().find_map(|level| level.try_get_one::<String>(key).ok().flatten());
-        let flag = flag.map(|text| (format!("--{}", flag_name(key)), text.clone()));
+        let flag = self.levels.iter().find_map(|level| level.try_get_many::<String>(key).ok().flatten());
+        let flag = flag.map(|texts| (format!("--{}", flag_name(key)), texts.cloned().collect::<Vec<_>>().join(";")));
         flag.or_else(|| Some((variable_name(key), variable(key)?)))
     }
 
@@ -106,6 +123,7 @@ impl Given<'_> {
         settings.interruptions = file.interruptions.clone();
         settings.force_by_nodepool = file.force_by_nodepool.clone();
         settings.moves_by_nodepool = file.moves_by_nodepool.clone();
+        settings.rolls_by_nodepool = file.rolls_by_nodepool.clone();
         settings.mode_is_set = self.get("mode").is_some() || file.values.contains_key("mode");
         settings.file = self.get(CONFIG).filter(|(_, path)| !path.is_empty()).map(|(_, path)| path.into());
         settings.entry = entry.cloned();

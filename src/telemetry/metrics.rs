@@ -1,4 +1,4 @@
-//! Every metric. Each series exists from start-up, and no label names an object, but for the namespaces that block.
+//! Every metric. Each series exists from start-up, and no label names an object, but for namespaces and NodePools.
 
 use super::{ApiCall, Dropped, Ec2Call, Health, QueueCall};
 use crate::{
@@ -6,6 +6,7 @@ use crate::{
         Annotation, Claim, Code, Fate, Fault, Finisher, Hint, MoveResult, Reason, Record, TimeExt, is_object_name,
     },
     policy::{Action, Karpenter, Policy, Wait},
+    report::DriftState,
 };
 use jiff::Timestamp;
 use prometheus::{
@@ -21,9 +22,10 @@ use strum::VariantNames;
 
 /// The namespaces that block least share one series, whose name no namespace can have.
 const MOST_NAMESPACES: usize = 50;
-const OTHER_NAMESPACES: &str = "(other)";
+pub(super) const OTHERS: &str = "(other)";
 /// No cluster can have this name.
 const THE_FLEET: &str = "(fleet)";
+const HELD_BY: [(&str, &[&str]); 3] = [("nodepool", &[OTHERS]), ("pod_namespace", &[OTHERS]), ("reason", &[OTHERS])];
 const STEPS: [&str; 5] = ["drain", "detach", "terminate", "shutdown", "total"];
 const STEP_BUCKETS: [f64; 13] = [1., 2., 5., 10., 20., 30., 60., 120., 300., 600., 1800., 3600., 21600.];
 const LAG_BUCKETS: [f64; 9] = [0.25, 0.5, 1., 1.5, 2., 5., 10., 35., 60.];
@@ -87,12 +89,16 @@ metrics! {
     terminating: IntGauge = IntGauge::new("claims_terminating", "Claims being deleted");
     blocked: IntGaugeVec = gauges("claims_blocked", "Claims that carry TerminationBlocked", &[("reason", Reason::VARIANTS)]);
     blocked_by_namespace: IntGaugeVec = gauges("claims_blocked_by_namespace", "Blocked claims that a pod of that namespace holds", &[
-        ("pod_namespace", &[OTHER_NAMESPACES]),
+        ("pod_namespace", &[OTHERS]),
     ]);
     moves_in_flight: IntGauge = IntGauge::new("moves_in_flight", "Pods that are being moved");
     posts: IntCounterVec = calls("webhook_calls_total", "Calls to the webhook", &["post"]);
     taken_over: IntGauge = IntGauge::new("claims_taken_over", "Terminating claims that were taken over one by one");
     oldest: IntGauge = IntGauge::new("oldest_termination_seconds", "Time since the oldest terminating claim was deleted");
+    oldest_stuck: IntGauge = IntGauge::new("oldest_stuck_seconds", "The same, among the claims that do not wait for a move");
+    drifted: IntGaugeVec = gauges("claims_drifted", "Claims that Karpenter has marked Drifted", &[("state", DriftState::VARIANTS)]);
+    drift_held: IntGaugeVec = gauges("drift_held", "Drifted claims that Karpenter does not begin on", &HELD_BY);
+    oldest_held_drift: IntGaugeVec = gauges("oldest_held_drift_seconds", "Time since the oldest of those drifted", &HELD_BY);
     orphans: IntGauge = IntGauge::new("orphans", "Orphans found by the last sweep");
     oldest_orphan: IntGauge = IntGauge::new("oldest_orphan_seconds", "Age of the oldest orphan at the last sweep");
     depth: IntGaugeVec = gauges("queue_depth", "Messages waiting", &[("queue", &["work", "dead_letter"])]);
@@ -233,12 +239,13 @@ impl Metrics {
                 .set(reasons.iter().filter(|found| *found == reason).count() as i64);
         }
         self.count_by_namespace(terminating);
-        let oldest = terminating.iter().filter_map(|claim| claim.meta.deleted).min();
+        let age = |claim: &Arc<Claim>| now.after(claim.meta.deleted.unwrap_or(now)).as_secs() as i64;
         let taken_over =
             terminating.iter().filter(|claim| claim.meta.annotations.contains_key(&Annotation::TakenOverAt));
         self.terminating.set(terminating.len() as i64);
         self.taken_over.set(taken_over.count() as i64);
-        self.oldest.set(oldest.map_or(0, |oldest| now.after(oldest).as_secs() as i64));
+        self.oldest.set(terminating.iter().map(age).max().unwrap_or(0));
+        self.oldest_stuck.set(terminating.iter().filter(|claim| !claim.awaits_a_move(now)).map(age).max().unwrap_or(0));
     }
 
     fn count_by_namespace(&self, terminating: &[Arc<Claim>]) {
@@ -253,9 +260,7 @@ impl Metrics {
         counts.sort_by_key(|(_, count)| Reverse(*count));
         let others = counts.split_off(MOST_NAMESPACES.min(counts.len()));
         self.blocked_by_namespace.reset();
-        self.blocked_by_namespace
-            .with_label_values(&[OTHER_NAMESPACES])
-            .set(others.iter().map(|(_, count)| count).sum());
+        self.blocked_by_namespace.with_label_values(&[OTHERS]).set(others.iter().map(|(_, count)| count).sum());
         for (namespace, count) in counts {
             self.blocked_by_namespace.with_label_values(&[namespace]).set(count);
         }

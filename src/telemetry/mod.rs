@@ -1,5 +1,6 @@
 //! Metrics, health and logs.
 
+mod drift;
 mod health;
 mod labels;
 pub mod logs;

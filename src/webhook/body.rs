@@ -59,7 +59,13 @@ fn text(post: &Post, cluster: &ClusterName) -> String {
                 "Karpenter has stopped moving NodeClaim {claim} of cluster {cluster}, so nodeclaim-reaper drives it."
             )
         }
+        (PostType::Blocked, Some(claim)) if post.due.is_some() => {
+            format!("NodeClaim {claim} of cluster {cluster} cannot terminate. Its pods may be forced from {due}.")
+        }
         (PostType::Blocked, Some(claim)) => format!("NodeClaim {claim} of cluster {cluster} cannot terminate."),
+        (PostType::Drifted, Some(claim)) => {
+            format!("NodeClaim {claim} of cluster {cluster} is out of date, and its pods keep it from being replaced.")
+        }
         (PostType::Warning, Some(claim)) => {
             format!("NodeClaim {claim} of cluster {cluster} will be forced from {due}, unless its pods are let go.")
         }
@@ -74,7 +80,7 @@ fn text(post: &Post, cluster: &ClusterName) -> String {
     text
 }
 
-/// Names only. A blocker's `why` may quote a tenant's admission webhook.
+/// Names and the fix only. A blocker's `why` may quote a tenant's admission webhook.
 fn line(blocker: &Finding) -> String {
     let name = match (&blocker.namespace, &blocker.pod) {
         (Some(namespace), Some(pod)) => format!("pod {}/{}", inert(namespace), inert(pod)),
@@ -82,7 +88,10 @@ fn line(blocker: &Finding) -> String {
     };
     let workload = blocker.workload.as_deref().map_or(String::new(), |workload| format!(" of {}", inert(workload)));
     let owner = blocker.owner.as_deref().map_or(String::new(), |owner| format!(", owner {}", inert(owner)));
-    format!("\n- {}: {name}{workload}{owner}", blocker.reason)
+    // Slack reads angle brackets even in code.
+    let remedy = blocker.remedy.as_ref().map(ToString::to_string).filter(|line| !line.contains(['`', '<', '>']));
+    let fix = remedy.map_or(String::new(), |line| format!(". Fix: `{line}`"));
+    format!("\n- {}: {name}{workload}{owner}{fix}", blocker.reason)
 }
 
 /// With nothing that a chat service reads as a mention, markup or a link. It links even a bare `name.com`.

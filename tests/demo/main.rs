@@ -57,6 +57,7 @@ async fn demo(options: Options) -> bool {
     cluster.reusable = false;
     let mut world = World::around(cluster, false).await;
     world.run_kubelet().await;
+    world.add_nodepools().await;
     let (queue, _) = SqsQueue::with_redrive(&moto.url, 10).await;
     world.ec2.script().events = Some(queue.feed());
     let settings = world.scratch.write("reaper.toml", format!("queue = {:?}{SETTINGS}", queue.name));
@@ -89,6 +90,8 @@ async fn stay_up(world: &World) {
         "\nIt stays up until Ctrl-C. In another terminal:\n
   sh {}
   nodeclaim-reaper status
+  nodeclaim-reaper drift
+  nodeclaim-reaper roll --move-pods
   nodeclaim-reaper sweep
   kubectl get nodeclaims",
         world.scratch.write("shell", shell)

@@ -4,8 +4,10 @@ use crate::{
     heading,
     support::{
         apps::MOVING,
+        drift::DAY,
         ec2::Machine,
         eventually,
+        karpenter::Karpenter,
         objects::{self, do_not_disrupt, merged},
         process::Process,
         tenants::{pods_in, roomy},
@@ -121,7 +123,7 @@ async fn stripped_finalizer(world: &World) {
     tell(start, format!("its Node has been drained, and {} is terminated", claim.instance));
 }
 
-/// A claim that is blocked, a healthy one, and an orphan.
+/// A claim that is blocked, a healthy one, an orphan, and two that have drifted.
 pub async fn leave_things_to_try(world: &World) {
     let held = world.node_with("default-w8f3k", Machine::default(), json!({}), roomy("there")).await;
     world.deployment("research", "notebook", "there", 1, json!({})).await;
@@ -130,4 +132,13 @@ pub async fn leave_things_to_try(world: &World) {
     world.until_blocked(&held, "PodDisruptionBudget").await;
     world.node("default-h2c6j", Machine::default()).await;
     world.ec2.launch(Machine::default());
+
+    world.cluster.create("/api/v1/namespaces", json!({"metadata": {"name": "shop", "labels": {"team": "shop"}}})).await;
+    for (name, team, app, days) in [("default-m4q7d", "shop", "cart", 19), ("default-r9z2v", "research", "wiki", 2)] {
+        let claim = world.node_with(name, Machine::default(), json!({}), roomy(name)).await;
+        world.deployment(team, app, name, 1, json!({})).await;
+        world.budget_in(team, app, app, json!({"minAvailable": 1})).await;
+        world.set_drifted(&claim, Some(days * DAY)).await;
+    }
+    Karpenter::start(&world.cluster, &world.ec2, true).await;
 }

@@ -3,7 +3,7 @@
 use super::{
     checks, forcing,
     line::{Line, Service},
-    moving,
+    moving, rolling,
     watches::pod_changes,
     world::{Party, Shared, World, chance},
 };
@@ -15,7 +15,8 @@ use nodeclaim_reaper::{
     },
     model::{
         Autoscaler, Budget, Claim, Class, Code, Condition, Conditions, Coverage, DENIED, Deployment, Fault,
-        LB_EXCLUSION, Meta, Node, Pod, Reason, Renewal, Restraints, Shift, Workload, WorkloadSpec, secs,
+        LB_EXCLUSION, Meta, Node, NodePool, Pod, Reason, Renewal, Restraints, Say, Shift, Uid, Workload, WorkloadSpec,
+        secs,
     },
     policy::Mode,
 };
@@ -53,6 +54,23 @@ impl Api for Line {
             Ok(PodList { pods, version })
         })
         .await
+    }
+
+    async fn all_pods(&self, take: &mut (dyn FnMut(Pod) + Send)) -> Result<(), Fault> {
+        let list = |world: &mut World| Ok(world.nodes.keys().flat_map(|node| world.pods_on(node)).collect::<Vec<_>>());
+        self.call(Service::Api, list).await.map(|pods| pods.into_iter().for_each(take))
+    }
+
+    async fn all_budgets(&self) -> Result<Vec<Budget>, Fault> {
+        self.budgets("default").await
+    }
+
+    async fn nodepools(&self) -> Result<Vec<NodePool>, Fault> {
+        self.call(Service::Api, |_| Ok(vec![rolling::nodepool()])).await
+    }
+
+    async fn lacks_of_room(&self) -> Result<Vec<(Uid, jiff::Timestamp, String)>, Fault> {
+        self.call(Service::Api, |_| Ok(vec![])).await
     }
 
     async fn watch_pods(&self, node: &str, version: &str) -> Result<Changes<Pod>, Fault> {
@@ -100,6 +118,10 @@ impl Api for Line {
 
     async fn namespace_label(&self, _: &str, _: &str) -> Result<Option<String>, Fault> {
         self.call(Service::Api, |_| Ok(None)).await
+    }
+
+    async fn namespace_say(&self, _: &str) -> Result<Say, Fault> {
+        self.call(Service::Api, |_| Ok(Say::default())).await
     }
 
     async fn volume(&self, _: &str, _: &str) -> Result<Option<String>, Fault> {
@@ -187,7 +209,7 @@ fn condition(json: &Value) -> Condition {
     }
 }
 
-fn refusal(code: Code) -> Fault {
+pub fn refusal(code: Code) -> Fault {
     Fault::new(Class::Retryable, code, "refused by the API server")
 }
 
@@ -225,6 +247,7 @@ fn apply(world: &mut World, shared: &Shared, write: Write, body: &Value) -> Resu
             }
             checks::claim_patched(world, &old, &new);
             forcing::check(world, &old, &new);
+            rolling::claim_patched(world, &old, &new);
             Ok(Written::Claim(world.put_claim(new)))
         }
         Write::PatchNode(name) | Write::DeleteNode(name) => {
@@ -233,6 +256,8 @@ fn apply(world: &mut World, shared: &Shared, write: Write, body: &Value) -> Resu
             admit(world, &mut new.meta, body)?;
             new.taints = Vec::deserialize(&body["spec"]["taints"]).unwrap_or(new.taints);
             new.excluded_from_load_balancers |= body["metadata"]["labels"][LB_EXCLUSION] == "karpenter";
+            new.unschedulable = body["spec"]["unschedulable"].as_bool().unwrap_or(new.unschedulable);
+            rolling::node_patched(world, &old, &new);
             checks::node_written(world, &old, &new, matches!(write, Write::DeleteNode(_)));
             Ok(Written::Node(if let Write::DeleteNode(_) = write {
                 world.delete_node(new)

@@ -5,13 +5,14 @@ use super::{
     line::Life,
     queue::Queued,
     replica::RESYNC,
+    rolling,
     world::{Party, World},
 };
 use jiff::Timestamp;
 use nodeclaim_reaper::{
     model::{
-        Annotation, Claim, ConditionType, FINALIZER, InstanceId, InstanceState, Meta, Node, Pod, Reading, Reason,
-        TimeExt, mins, secs,
+        Annotation, Claim, ConditionType, FINALIZER, InstanceId, InstanceState, MOVING, Meta, Node, Pod, Reading,
+        Reason, TimeExt, mins, secs,
     },
     policy::Mode,
 };
@@ -67,7 +68,8 @@ pub fn claim_patched(world: &mut World, old: &Claim, new: &Claim) {
 }
 
 pub fn claim_deleted(world: &mut World, claim: &Claim) {
-    let entitled = claim.is_ec2 && claim.instance().is_some_and(|id| world.machines[id].cause_given);
+    let entitled = claim.is_ec2
+        && (claim.instance().is_some_and(|id| world.machines[id].cause_given) || rolling::may_delete(world, claim));
     world.require(entitled, format_args!("promise 4: {} was deleted without cause", claim.meta.name));
     let is_rebalancing = |claim: &Claim| claim.meta.annotation(Annotation::Cause) == Some("RebalanceRecommendation");
     let another_is = world
@@ -128,7 +130,11 @@ pub fn node_written(world: &mut World, old: &Node, new: &Node, deleting: bool) {
     finalizers_changed(world, &old.meta, &new.meta, gone);
     let is_marked = old.out_of_service().is_none() && new.out_of_service().is_some();
     world.require(gone || !is_marked, format_args!("Node {name} was marked out of service while its instance lives"));
-    world.require(gone || is_fair_game(world, id), format_args!("promise 4: Node {name} is not ours to touch"));
+    let is_of_a_roll = rolling::has_been_rolled(world, id) && !deleting && old.taints == new.taints;
+    world.require(
+        gone || is_of_a_roll || is_fair_game(world, id),
+        format_args!("promise 4: Node {name} is not ours to touch"),
+    );
     world.require(
         gone || !deleting || old.meta.has_finalizer(),
         format_args!("promise 1: Node {name} was deleted with nothing to hold it"),
@@ -138,7 +144,11 @@ pub fn node_written(world: &mut World, old: &Node, new: &Node, deleting: bool) {
 
 /// `grace` is that of a deletion. An eviction has none.
 pub fn pod_removed(world: &mut World, pod: &Pod, id: &InstanceId, grace: Option<Duration>) {
-    world.require(is_fair_game(world, id), format_args!("promise 4: pod {pod} is not on a Node that is going"));
+    let is_moved = rolling::has_been_rolled(world, id) && pod.labels.contains_key(MOVING);
+    world.require(
+        is_moved || is_fair_game(world, id),
+        format_args!("promise 4: pod {pod} is not on a Node that is going"),
+    );
     let now = world.now();
     let Some(grace) = grace else {
         let is_protected = pod.protected_until(Reading::Lenient).is_some_and(|until| now < until);

@@ -5,12 +5,12 @@ use jiff::Timestamp;
 use nodeclaim_reaper::{
     fixtures,
     model::{Annotation, Claim, InstanceId, Pod, Reading, Reason, TimeExt, secs},
-    policy::ForceAfter,
+    policy::After,
 };
 
 pub fn turn_on(world: &mut World) {
     let rule = &mut world.policy.force.cluster;
-    rule.after = ForceAfter::Terminating(secs(fastrand::u64(..60)));
+    rule.after = After::Lasting(secs(fastrand::u64(..60)));
     rule.warn_before = secs(fastrand::u64(..40));
     rule.grace = secs(fastrand::u64(5..40));
     rule.limit = fastrand::usize(1..=2);
@@ -46,7 +46,7 @@ pub fn pin(world: &mut World, shared: &Shared, id: &InstanceId) {
 
 /// Whether a claim that has this block must come to be forced.
 pub fn ends(world: &World, reason: Reason) -> bool {
-    let is_on = world.policy.force.cluster.after != ForceAfter::Off;
+    let is_on = world.policy.force.cluster.after != After::Off;
     is_on && world.karpenter_stays_up && matches!(reason, Reason::PodDisruptionBudget | Reason::DoNotDisrupt)
 }
 
@@ -55,8 +55,7 @@ pub fn check(world: &mut World, old: &Claim, new: &Claim) {
         return;
     }
     let (rule, now, name) = (world.policy.force.cluster, world.now(), &old.meta.name);
-    let is_late_enough =
-        matches!(rule.after, ForceAfter::Terminating(after) if now.after(old.meta.deleted.unwrap()) >= after);
+    let is_late_enough = matches!(rule.after, After::Lasting(after) if now.after(old.meta.deleted.unwrap()) >= after);
     world.require(is_late_enough, format_args!("promise 9: {name} was forced before force_after"));
 
     // A pod that came within the life of the evidence cannot have been seen.

@@ -1,7 +1,7 @@
 //! Karpenter, as it behaves when healthy, wedged or down.
 
 use super::{
-    checks, moving,
+    checks, moving, rolling,
     world::{Party, Shared, World},
 };
 use jiff::Timestamp;
@@ -21,6 +21,7 @@ pub async fn karpenter(shared: Shared, down: Range<Timestamp>, wedged: Range<Tim
                 world.lease = Some(Renewal { at: now, lasts: secs(15) });
             }
             if !down.contains(&now) && !wedged.contains(&now) {
+                rolling::replace_one(world);
                 let deleting: Vec<_> = world
                     .claims
                     .values()

@@ -14,6 +14,7 @@ mod moving;
 mod promptness;
 mod queue;
 mod replica;
+mod rolling;
 mod scenario;
 mod troubles;
 mod watches;
@@ -81,7 +82,10 @@ fn has_settled(world: &World, calm_for: Duration) -> Result<bool, String> {
     checks::not_held_up(world)?;
     checks::not_fooled(world, calm_for)?;
     in_the_end(
-        checks::nothing_is_put_back(world).and(moving::converged(world)).and_then(|()| checks::converged(world)),
+        checks::nothing_is_put_back(world)
+            .and(moving::converged(world))
+            .and(rolling::converged(world))
+            .and_then(|()| checks::converged(world)),
         calm_for,
     )
 }

@@ -1,6 +1,9 @@
 //! `move_pods`: Deployments under budgets that never open, their controllers, and the promise that a move costs no downtime.
 
-use super::world::{Shared, Tenant, World, chance, up_to};
+use super::{
+    api::refusal,
+    world::{Shared, Tenant, World, chance, up_to},
+};
 use jiff::Timestamp;
 use nodeclaim_reaper::{
     fixtures,
@@ -216,11 +219,10 @@ pub fn deleted_without_a_deadline(world: &mut World, pod: &Pod) {
 }
 
 pub fn patch(world: &mut World, uid: &Uid, body: &Value) -> Result<Pod, Fault> {
-    let refused = |code| Fault::new(Class::Retryable, code, "refused by the API server");
     let (version, conflicts) = (world.next_serial().to_string(), chance(world.faults.conflict));
-    let tenant = world.tenants.iter_mut().find(|tenant| tenant.pod.uid == *uid).ok_or(refused(Code::NotFound))?;
+    let tenant = world.tenants.iter_mut().find(|tenant| tenant.pod.uid == *uid).ok_or(refusal(Code::NotFound))?;
     if body["metadata"]["resourceVersion"] != tenant.pod.version || conflicts {
-        return Err(refused(Code::Conflict));
+        return Err(refusal(Code::Conflict));
     }
     for (key, value) in body["metadata"]["labels"].as_object().unwrap() {
         match value.as_str() {
@@ -241,7 +243,9 @@ fn check_patch(world: &mut World, pod: &Pod) {
         return;
     }
     let node = &world.nodes[&pod.node];
-    let (is_tainted, is_listed) = (node.is_tainted(), node.moves().iter().any(|one| one.has_detached(pod)));
+    // A patch that was on its way when the roll was undone is undone too.
+    let is_closed = node.is_tainted() || node.roll().is_some();
+    let (is_tainted, is_listed) = (is_closed, node.moves().iter().any(|one| one.has_detached(pod)));
     world.require(is_tainted, format_args!("promise 10: {pod} was detached on a Node that takes new pods"));
     world.require(is_listed, format_args!("promise 5: {pod} was detached before its Node listed the move"));
     let open = world.nodes.values().flat_map(|node| node.moves()).filter(|one| one.is_open());

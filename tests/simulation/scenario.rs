@@ -4,7 +4,7 @@ use super::{
     forcing,
     karpenter::karpenter,
     line::{Plight, Service},
-    moving, replica, troubles,
+    moving, replica, rolling, troubles,
     world::{Faults, Machine, Shared, Tenant, World, chance, up_to},
 };
 use jiff::Timestamp;
@@ -89,6 +89,9 @@ pub fn populate(world: &mut World, shared: &Shared) {
             troubles::afflict(world, shared, &id);
         }
         shared.after(up_to(60), move |world, shared| troubles::befall(world, shared, &id));
+    }
+    if !idyll && chance(0.2) {
+        with_the_app.extend(rolling::turn_on(world, shared, moves));
     }
     if moves {
         moving::deploy(world, shared, &with_the_app);

@@ -157,6 +157,9 @@ pub struct World {
     pub api_calls: usize,
     /// When each pod was first warned of a force.
     pub warned: BTreeMap<Uid, Timestamp>,
+    /// The instances whose claims we have begun to roll, and the Nodes that someone else has cordoned.
+    pub rolled: BTreeSet<InstanceId>,
+    pub cordoned_by_others: BTreeSet<String>,
     pub violation: Option<String>,
     /// Of every effect and its time. Formatting those takes long, so it is kept only where it is wanted.
     pub digest: Option<DefaultHasher>,
@@ -208,6 +211,8 @@ impl Shared {
             terminates: 0,
             api_calls: 0,
             warned: BTreeMap::new(),
+            rolled: BTreeSet::new(),
+            cordoned_by_others: BTreeSet::new(),
             violation: None,
             digest: None,
             serial: 0,

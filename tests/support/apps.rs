@@ -6,7 +6,7 @@ use super::{
     ec2::Machine,
     objects::merged,
     process::Process,
-    real_karpenter::node,
+    real_karpenter::node_with,
     tenants::{pods_in, roomy, template},
     until,
     world::{Claim, World},
@@ -34,10 +34,13 @@ pub struct App {
     pub budget: Value,
     /// A patch for the Deployment's spec.
     pub spec: Value,
+    /// A patch for its Nodes' claims.
+    pub claim: Value,
 }
 
 pub fn app(name: &str) -> App {
-    App { name: name.into(), replicas: 1, is_spread: false, budget: json!({"minAvailable": 1}), spec: json!({}) }
+    let budget = json!({"minAvailable": 1});
+    App { name: name.into(), replicas: 1, is_spread: false, budget, spec: json!({}), claim: json!({}) }
 }
 
 pub fn deployment_path(name: &str) -> String {
@@ -64,6 +67,8 @@ struct Seen {
     endpoints: usize,
     /// Fewer Ready pods or endpoints than this are a dip.
     floor: usize,
+    down_since: Option<Instant>,
+    downtime: Duration,
     most_pods: usize,
     is_held_back: bool,
     takes_to_start: Duration,
@@ -111,7 +116,9 @@ impl Log {
         let seen = self.of(&text(slice, "namespace"));
         let endpoints = slice["endpoints"].as_array().into_iter().flatten();
         seen.endpoints = endpoints.filter(|endpoint| endpoint["conditions"]["ready"] == true).count();
+        seen.downtime += seen.down_since.take().map_or(Duration::ZERO, |since| since.elapsed());
         if seen.endpoints < seen.floor {
+            seen.down_since = Some(Instant::now());
             self.dips.insert(format!("the endpoints of {}", text(slice, "namespace")));
         }
     }
@@ -148,7 +155,7 @@ impl Apps {
         let mut claims = vec![];
         for index in 0..if app.is_spread { app.replicas } else { 1 } {
             let node_name = if index == 0 { name.into() } else { format!("{name}-{index}") };
-            claims.push(node(world, &node_name, Machine::default()).await);
+            claims.push(node_with(world, &node_name, Machine::default(), app.claim.clone()).await);
             let room = if app.is_spread { 1 } else { app.replicas + 1 };
             let patch = merged(roomy(name), &json!({"status": {"allocatable": {"pods": room.to_string()}}}));
             api.patch(&format!("{NODES}/{node_name}/status"), patch).await;
@@ -187,6 +194,12 @@ impl Apps {
 
     pub fn dips(&self) -> Vec<String> {
         self.log.lock().dips.iter().cloned().collect()
+    }
+
+    /// The time that each has had too few endpoints, summed.
+    pub fn downtime(&self) -> Duration {
+        let so_far = |seen: &Seen| seen.downtime + seen.down_since.map_or(Duration::ZERO, |since| since.elapsed());
+        self.log.lock().seen.values().map(so_far).sum()
     }
 
     pub fn ready_pods(&self, name: &str) -> usize {

@@ -1,10 +1,10 @@
-//! A stand-in for Karpenter. It renews its Lease and terminates claims the way that Karpenter does.
+//! A stand-in for Karpenter. It renews its Lease, deletes drifted claims and terminates claims the way that Karpenter does.
 
 use super::{
-    ago,
+    account::seed::NODE_POOLS,
     cluster::{ALL_PODS, Api, CLAIMS, KARPENTER_LEASES, NODES, pod_path},
     ec2::{Ec2, Machine},
-    objects::{FINALIZER, condition_of},
+    objects::{DEADLINE, condition_of},
     secs,
 };
 use serde_json::{Value, json};
@@ -34,6 +34,8 @@ impl Karpenter {
                 for claim in if this.works.load(Relaxed) { api.list(CLAIMS).await } else { vec![] } {
                     if claim["metadata"]["deletionTimestamp"].is_string() {
                         finalize(&api, &ec2, &claim).await;
+                    } else if condition_of(&claim, "Drifted").is_some() && !is_held(&api, &claim).await {
+                        api.call("DELETE", &format!("{CLAIMS}/{}", name_of(&claim)), &Value::Null).await;
                     }
                 }
                 tokio::time::sleep(secs(1)).await;
@@ -47,6 +49,43 @@ impl Karpenter {
         self.renews.store(renews, Relaxed);
         self.works.store(works, Relaxed);
     }
+}
+
+fn name_of(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().unwrap()
+}
+
+fn is_annotated(object: &Value) -> bool {
+    object["metadata"]["annotations"]["karpenter.sh/do-not-disrupt"] == "true"
+}
+
+/// Those that have not finished.
+async fn pods_on(api: &Api, node: &str) -> Vec<Value> {
+    api.list(&format!("{ALL_PODS}?fieldSelector=spec.nodeName%3D{node},status.phase!%3DSucceeded")).await
+}
+
+/// Of a NodePool's budgets it knows only a plain 0, and of a pod's only those that select by `app`.
+async fn is_held(api: &Api, claim: &Value) -> bool {
+    let (node, pool) = (name_of(claim), claim["metadata"]["labels"]["karpenter.sh/nodepool"].as_str().unwrap());
+    let budgets = api.list("/apis/policy/v1/poddisruptionbudgets").await;
+    let is_pinned = |pod: &Value| {
+        budgets.iter().any(|budget| {
+            budget["metadata"]["namespace"] == pod["metadata"]["namespace"]
+                && budget["spec"]["selector"]["matchLabels"]["app"] == pod["metadata"]["labels"]["app"]
+                && budget["status"]["disruptionsAllowed"] == 0
+        })
+    };
+    let pool = api.get(&format!("{NODE_POOLS}/{pool}")).await;
+    pool.is_none_or(|pool| pool["spec"]["disruption"]["budgets"] == json!([{"nodes": "0"}]))
+        || api.get(&format!("{NODES}/{node}")).await.is_none_or(|node| is_annotated(&node))
+        || pods_on(api, node).await.iter().any(|pod| is_annotated(pod) || is_pinned(pod))
+}
+
+/// A deadline has a pod deleted one grace period ahead of it.
+fn is_forced(claim: &Value, pod: &Value) -> bool {
+    let grace = secs(pod["spec"]["terminationGracePeriodSeconds"].as_u64().unwrap());
+    let deadline = claim["metadata"]["annotations"][DEADLINE].as_str().and_then(|text| text.parse().ok());
+    deadline.is_some_and(|deadline: jiff::Timestamp| jiff::Timestamp::now() + grace >= deadline)
 }
 
 async fn finalize(api: &Api, ec2: &Ec2, claim: &Value) {
@@ -64,7 +103,7 @@ async fn finalize(api: &Api, ec2: &Ec2, claim: &Value) {
         if let Some(node) = node {
             api.call("PATCH", &format!("{NODES}/{node}"), &strip).await;
         }
-        api.call("PATCH", &format!("{CLAIMS}/{}", claim["metadata"]["name"].as_str().unwrap()), &strip).await;
+        api.call("PATCH", &format!("{CLAIMS}/{}", name_of(claim)), &strip).await;
         return;
     };
     if let Some(node) = node {
@@ -73,11 +112,15 @@ async fn finalize(api: &Api, ec2: &Ec2, claim: &Value) {
             let taint = json!({"key": "karpenter.sh/disrupted", "effect": "NoSchedule"});
             api.call("PATCH", &format!("{NODES}/{node}"), &json!({"spec": {"taints": [taint]}})).await;
         }
-        let pods = api.list(&format!("{ALL_PODS}?fieldSelector=spec.nodeName%3D{node}")).await;
+        let pods = pods_on(api, node).await;
         for pod in &pods {
             let name = &pod["metadata"]["name"];
             let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
-            api.call("POST", &(pod_path(pod) + "/eviction"), &eviction).await;
+            if is_forced(claim, pod) {
+                api.call("DELETE", &pod_path(pod), &Value::Null).await;
+            } else if !is_annotated(pod) {
+                api.call("POST", &(pod_path(pod) + "/eviction"), &eviction).await;
+            }
         }
         if !pods.is_empty() {
             return set_condition(api, claim, "Drained", "Unknown").await;
@@ -103,5 +146,5 @@ async fn set_condition(api: &Api, claim: &Value, kind: &str, status: &str) {
         .iter_mut()
         .for_each(|condition| condition["observedGeneration"] = claim["metadata"]["generation"].clone());
     let patch = json!({"metadata": {"resourceVersion": claim["metadata"]["resourceVersion"]}, "status": {"conditions": conditions}});
-    api.call("PATCH", &format!("{CLAIMS}/{}/status", claim["metadata"]["name"].as_str().unwrap()), &patch).await;
+    api.call("PATCH", &format!("{CLAIMS}/{}/status", name_of(claim)), &patch).await;
 }

@@ -8,6 +8,7 @@ pub mod aws;
 pub mod cloud;
 pub mod cluster;
 pub mod controllers;
+pub mod drift;
 pub mod ec2;
 pub mod estate;
 pub mod fast_sqs;
@@ -21,6 +22,7 @@ pub mod real_karpenter;
 pub mod reaper;
 pub mod receiver;
 pub mod tenants;
+pub mod terminal;
 pub mod webhook;
 pub mod world;
 

@@ -35,6 +35,7 @@ spec:
                       operator: {type: string}
                       values: {type: array, items: {type: string}}
                 terminationGracePeriod: {type: string}
+                expireAfter: {type: string, default: 720h}
             status:
               type: object
               x-kubernetes-preserve-unknown-fields: true

@@ -8,6 +8,7 @@ use super::{
         Machine,
         catalogue::{self, IMAGE, SECURITY_GROUP, SUBNET},
     },
+    objects::merged,
     process::{Process, free_port, isolate, tool},
     until,
     world::{Claim, World},
@@ -63,6 +64,9 @@ impl Release {
         let world = World::around(cluster, keep_versions).await;
         world.run_kubelet().await;
         world.ec2.script().catalogue = Some(catalogue::answer);
+        world.ec2.script().details = format!(
+            "<subnetId>{SUBNET}</subnetId><groupSet><item><groupId>{SECURITY_GROUP}</groupId></item></groupSet>"
+        );
         let class = json!({
             "amiFamily": "Custom",
             "amiSelectorTerms": [{"id": IMAGE}],
@@ -135,6 +139,11 @@ impl Drop for Karpenter {
 
 /// A claim and its Node, with the labels that Karpenter gives them.
 pub async fn node(world: &World, name: &str, machine: Machine) -> Claim {
+    node_with(world, name, machine, json!({})).await
+}
+
+/// `patch` is for the claim.
+pub async fn node_with(world: &World, name: &str, machine: Machine, patch: Value) -> Claim {
     let labels = json!({
         "karpenter.sh/nodepool": "default",
         "karpenter.k8s.aws/ec2nodeclass": "default",
@@ -148,5 +157,24 @@ pub async fn node(world: &World, name: &str, machine: Machine) -> Claim {
     let tagged =
         json!({"karpenter.k8s.aws/tagged": "true", "compatibility.karpenter.k8s.aws/cluster-name-tagged": "true"});
     let claim = json!({"metadata": {"labels": labels, "annotations": tagged}});
-    world.node_with(name, machine, claim, labelled).await
+    world.node_with(name, machine, merged(claim, &patch), labelled).await
+}
+
+/// Karpenter marks it `Drifted` unless `is_current`.
+pub async fn set_image(world: &World, claim: &Claim, is_current: bool) {
+    let image = if is_current { IMAGE } else { "ami-00000000000000001" };
+    // 1.6.2 asks EC2, and 1.14 goes by the claim.
+    world.ec2.edit(&claim.instance, |machine| machine.image = image);
+    world.cluster.patch(&(claim.path() + "/status"), json!({"status": {"imageID": image}})).await;
+}
+
+/// Puts the claim and its Node in a new NodePool that is like the first, but for its budget.
+pub async fn give_own_nodepool(world: &World, claim: &Claim, budget: Value) {
+    let mut pool = world.cluster.get(&format!("{NODE_POOLS}/default")).await.unwrap();
+    (pool["metadata"], pool["status"]) = (json!({"name": claim.name}), Value::Null);
+    pool["spec"]["disruption"]["budgets"] = json!([budget]);
+    world.cluster.create(NODE_POOLS, pool).await;
+    for path in [claim.path(), claim.node_path()] {
+        world.cluster.patch(&path, super::drift::in_pool(&claim.name)).await;
+    }
 }

@@ -4,6 +4,7 @@ use super::{
     REGION, http_client, http_get,
     process::{Process, Scratch, free_port},
     until,
+    world::Claim,
 };
 use serde_json::Value;
 use std::{
@@ -46,21 +47,12 @@ impl Ran {
 
     /// Runs it on a pseudo-terminal, and types a line.
     pub async fn typing(command: Command, typed: &str) -> Self {
-        let (mut leader, mut follower) = (0, 0);
-        // SAFETY: openpty only writes the two descriptors, which we then own.
-        let (mut keyboard, terminal) = unsafe {
-            use std::os::fd::FromRawFd;
-            assert_eq!(
-                libc::openpty(&mut leader, &mut follower, std::ptr::null_mut(), std::ptr::null(), std::ptr::null()),
-                0
-            );
-            (std::fs::File::from_raw_fd(leader), std::fs::File::from_raw_fd(follower))
-        };
+        let (mut keyboard, terminal) = super::terminal::open();
         std::io::Write::write_all(&mut keyboard, format!("{typed}\n").as_bytes()).unwrap();
         Self::reading(command, terminal.into()).await
     }
 
-    async fn reading(command: Command, stdin: Stdio) -> Self {
+    pub async fn reading(command: Command, stdin: Stdio) -> Self {
         let mut command = tokio::process::Command::from(command);
         let output = command.stdin(stdin).kill_on_drop(true).output();
         let output = tokio::time::timeout(super::PATIENCE, output).await.expect("the command did not end").unwrap();
@@ -150,6 +142,11 @@ impl Replica {
 
     pub fn records(&self) -> Vec<Value> {
         self.lines().iter().filter_map(|line| serde_json::from_str(line["record"].as_str()?).ok()).collect()
+    }
+
+    pub async fn record_of(&self, claim: &Claim) -> Value {
+        let find = async || self.records().into_iter().find(|record| record["name"] == claim.name);
+        super::eventually(&format!("{} has a record", claim.name), find).await
     }
 
     /// Sends SIGTERM, and returns the exit status.

@@ -70,8 +70,9 @@ pub fn sum_up_read_only(report: &mut Report, settings: &Settings) {
     } else {
         "that is enough for"
     };
-    let detail = format!("read-only; {works} status, check, sweep and run --mode observe");
-    let fix = "For terminate, teardown and the modes assist and own, get the rights that the chart grants in assist";
+    let detail = format!("read-only; {works} status, check, drift, sweep and run --mode observe");
+    let fix =
+        "For terminate, roll, teardown and the modes assist and own, get the rights that the chart grants in assist";
     report.add(if settings.are_a_fleets() { Verdict::Fail } else { Verdict::Warn }, "Access", detail, Some(fix.into()));
 }
 
@@ -102,6 +103,11 @@ async fn optional_rights(report: &mut Report, kube: &Kube, settings: &Settings, 
             ("", "events", "create", Verdict::Warn, "a block puts no Event on its pod and budget")
         });
     }
+    needs.push(if settings.rolling().is_ever_on() {
+        ("karpenter.sh", "nodepools", "list", Verdict::Fail, "no budget can be read, so roll_after rolls nothing")
+    } else {
+        ("karpenter.sh", "nodepools", "list", Verdict::Warn, "drift that a NodePool's budget holds is not shown")
+    });
     if settings.owners.owner_label.is_some() {
         needs.push(("", "namespaces", "get", Verdict::Warn, "owner_label is read from pods alone"));
     }

@@ -1,21 +1,23 @@
 //! `status`: where each termination stands. It assesses as the fleet does, and acts on nothing.
 
 mod gone;
-mod groups;
 mod story;
 mod text;
+mod view;
 
 pub use story::stories;
 
 use super::{
     clusters::{AllClusters, Clusters, Keyed},
-    output::{self, print, say},
+    drift,
+    groups::{self, By, Member},
+    markdown,
+    output::{print, say},
     selection::{Name, Selection},
     session::{Purpose, Session},
 };
-use crate::{fleet::Connector, settings::Usage};
+use crate::fleet::Connector;
 use anyhow::bail;
-use groups::By;
 use jiff::Timestamp;
 use story::Story;
 
@@ -28,6 +30,9 @@ pub const EXAMPLES: &str = "Examples:
 
   # And in all clusters together
   nodeclaim-reaper status --config clusters.toml --all-clusters --by owner --owner-label team
+
+  # Follow the terminations as they go
+  nodeclaim-reaper status --watch
 
   # All that holds this one, and what would free it
   nodeclaim-reaper status ip-10-0-1-23.ec2.internal --cluster-name prod
@@ -45,6 +50,9 @@ pub struct Args {
     /// How to print the result
     #[arg(short, long, value_name = "FORMAT", default_value = "table", ignore_case = true)]
     output: Format,
+    /// Go on showing each change: redrawn on a terminal, and a line for each in a pipe
+    #[arg(short, long, conflicts_with_all = ["by", "all_clusters"])]
+    watch: bool,
     #[command(flatten)]
     pub all: AllClusters,
     #[command(flatten)]
@@ -56,12 +64,23 @@ enum Format {
     Table,
     Wide,
     Json,
+    Markdown,
+}
+
+impl From<Format> for markdown::Format {
+    fn from(format: Format) -> Self {
+        match format {
+            Format::Table | Format::Wide => Self::Table,
+            Format::Json => Self::Json,
+            Format::Markdown => Self::Markdown,
+        }
+    }
 }
 
 pub async fn run(clusters: &Clusters, args: Args) -> anyhow::Result<()> {
-    let has_owners = |connector: &Connector| connector.settings.owners.owner_label.is_some();
-    if args.by == Some(By::Owner) && !clusters.entries.iter().chain([&clusters.connector]).any(has_owners) {
-        bail!(Usage("--by owner needs --owner-label, the label that names a pod's owner".into()));
+    args.by.map(|by| by.check(clusters)).transpose()?;
+    if args.watch {
+        return view::follow(&clusters.connector, &args).await;
     }
     let error = match &args.name {
         Some(name) => one(&Session::open(&clusters.connector, Purpose::Read).await?, name, args.output).await?,
@@ -92,11 +111,14 @@ async fn one(session: &Session, name: &str, format: Format) -> anyhow::Result<Op
             Err(fault) => bail!("{unknown}. Its Events cannot be read: {fault}"),
         },
     };
-    show(format, &story, || text::story(&story, session.cluster.clock.now()))?;
-    Ok(story.error)
+    let (stories, now) = ([Keyed { cluster: None, item: story }], session.cluster.clock.now());
+    show(format, &stories[0], || text::story(&stories[0], now), || text::as_markdown(&stories, now))?;
+    Ok(stories[0].error.clone())
 }
 
-async fn terminating(connector: &Connector, selection: &Selection) -> anyhow::Result<Vec<Story>> {
+/// With the line about held drift, if there is one.
+async fn terminating(connector: &Connector, args: &Args) -> anyhow::Result<(Vec<Story>, Option<String>)> {
+    let selection = &args.selection;
     let session = Session::open(connector, Purpose::Read).await?;
     let mut claims = session.cluster.cache.terminating();
     // An entry's claims may be another's, which would then be shown twice.
@@ -105,28 +127,36 @@ async fn terminating(connector: &Connector, selection: &Selection) -> anyhow::Re
     }
     selection.narrow(session.kube()?, &mut claims).await?;
     claims.sort_by_key(|claim| claim.meta.deleted);
-    Ok(stories(&session.cluster, &claims).await)
+    let stories = stories(&session.cluster, &claims).await;
+    Ok((stories, if args.output == Format::Json { None } else { drift::mention(&session, selection).await }))
 }
 
 async fn all(clusters: &Clusters, args: &Args) -> anyhow::Result<Option<String>> {
-    let (found, unread) = clusters.read(async |connector| terminating(connector, &args.selection).await).await?;
+    let (found, unread) = clusters.read(async |connector| terminating(connector, args).await).await?;
+    let drift: Vec<_> = found.iter().filter_map(|found| Some(found.lead() + found.1.as_ref()?)).collect();
+    let found = found.into_iter().map(|Keyed { cluster, item: (item, _) }| Keyed { cluster, item });
     let (mut stories, now) = (Keyed::flatten(found), Timestamp::now());
     let error = stories.iter().find_map(|story| Some(story.lead() + story.error.as_ref()?));
     stories.retain(|story| args.selection.matches_any(&story.blockers));
 
     match (args.by, args.output) {
         (Some(by), format) => {
-            let groups = groups::of(&stories, by);
-            show(format, &groups, || groups::as_text(&groups, by))?
+            let groups = groups::of(&stories, by, |story| Member {
+                name: story.name.as_deref(),
+                age_seconds: story.age_seconds.unwrap_or(0),
+                blockers: &story.blockers,
+            });
+            show(format, &groups, || groups::as_text(&groups, by), || groups::as_markdown(&groups, by))?
         }
         (None, Format::Table) if !stories.is_empty() => print(&text::table(&stories, now))?,
         (None, Format::Wide) if !stories.is_empty() => print(&text::wide_table(&stories, now))?,
-        (None, format) => show(format, &stories, String::new)?,
+        (None, format) => show(format, &stories, String::new, || text::as_markdown(&stories, now))?,
     }
     if args.output != Format::Json && (unread.is_none() || !stories.is_empty()) {
         let none = if args.selection.is_empty() { "No claim is terminating." } else { "No terminating claim matches." };
         say(if stories.is_empty() { none.into() } else { text::summary(&stories) });
     }
+    drift.iter().for_each(say);
     unread.as_result().map(|()| error)
 }
 
@@ -143,7 +173,11 @@ async fn check_identity(session: &Session) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn show(format: Format, data: &impl serde::Serialize, as_text: impl FnOnce() -> String) -> anyhow::Result<()> {
-    let output = if format == Format::Json { output::Format::Json } else { output::Format::Table };
-    output::Output { output }.show(data, as_text)
+fn show(
+    format: Format,
+    data: &impl serde::Serialize,
+    as_text: impl FnOnce() -> String,
+    as_markdown: impl FnOnce() -> String,
+) -> anyhow::Result<()> {
+    markdown::Output { output: format.into() }.show(data, as_text, as_markdown)
 }

@@ -4,8 +4,8 @@ use crate::{
     cli::session::Subject,
     fleet::Cluster,
     model::{
-        Aim, Annotation, Block, Claim, Description, Finding, ForceWarning, Hint, InstanceId, MoveStatus, Reason,
-        Remedy, Task, TimeExt, printable,
+        Aim, Annotation, Block, Claim, Description, Finding, Hint, InstanceId, MoveStatus, Reason, Remedy, Task,
+        TimeExt, printable,
     },
     policy::{Facts, Need, Policy, Step},
     report::left_by_finalizers,
@@ -31,6 +31,8 @@ pub struct Story {
     pub age_seconds: Option<u64>,
     pub deadline: Option<Timestamp>,
     pub deadline_set_by: Option<String>,
+    /// The time that its pods have been warned of.
+    pub force_at: Option<Timestamp>,
     /// The first of `blockers`, as the claim's condition would name it.
     pub blocker: Option<Block>,
     pub blockers: Vec<Finding>,
@@ -143,6 +145,7 @@ impl Story {
         self.deleted = claim.meta.deleted;
         self.deadline = claim.deadline();
         self.deadline_set_by = claim.deadline_set_by();
+        self.force_at = claim.force_due();
         self.age_seconds = claim.meta.deleted.map(|deleted| cluster.clock.now().after(deleted).as_secs());
         self.timeline = timeline(claim, facts);
         if !claim.is_ec2 {
@@ -168,7 +171,7 @@ fn next_command(claim: &Claim, blocker: Option<&Finding>, policy: &Policy) -> Op
         Reason::InstanceNotVisible | Reason::TerminateIneffective | Reason::Stalled | Reason::ZonalShift => {
             terminate(&[])
         }
-        Reason::SlowShutdown => None,
+        Reason::SlowShutdown | Reason::NodeDoNotDisrupt | Reason::NodePoolBudget => None,
     }
 }
 
@@ -178,10 +181,8 @@ fn timeline(claim: &Claim, facts: &Facts) -> Vec<Moment> {
     let marks = [
         (Some(claim.meta.created), "Created".to_owned()),
         (claim.meta.deleted, format!("Deleted{cause}")),
-        (
-            claim.meta.json(Annotation::ForceWarning).map(|warning: ForceWarning| warning.at),
-            "Pods warned of a force".into(),
-        ),
+        (claim.force_warning().map(|warning| warning.at), "Pods warned of a force".into()),
+        (claim.force_due(), "The force is due".into()),
         (claim.meta.time(Annotation::ForcedAt), "Forced".into()),
         (claim.meta.time(Annotation::TakenOverAt), "Taken over by nodeclaim-reaper".into()),
         (facts.observed.node.as_ref().and_then(|node| node.meta.time(Annotation::CordonedAt)), "Node cordoned".into()),

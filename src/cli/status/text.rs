@@ -2,8 +2,10 @@
 
 use super::story::{Moment, Story};
 use crate::{
+    cli::blockers,
     cli::clusters::Keyed,
-    cli::output::{self, aligned, cell, count, fitted, relative, span, wrapped},
+    cli::markdown,
+    cli::output::{self, aligned, cell, count, distinct, fitted, relative, span, wrapped},
     cli::plugin::as_typed,
     model::{Block, Finding, MoveStatus, Reason, Remedy, TimeExt, secs},
 };
@@ -12,15 +14,34 @@ use jiff::Timestamp;
 use std::{cmp::Reverse, collections::BTreeMap};
 
 pub fn table(stories: &[Keyed<Story>], now: Timestamp) -> String {
-    let row = |story: &Keyed<Story>| {
-        let status = match &story.blocker {
-            Some(_) => blocker(story),
-            None if story.moves.is_empty() => cell(story.step),
-            None => "Moving".into(),
-        };
-        [name(story), status, age(story), deadline(story, now), held_by(story)]
-    };
+    let row = |story: &Keyed<Story>| [name(story), status(story), age(story), deadline(story, now), held_by(story)];
     fitted(["NAME", "STATUS", "AGE", "DEADLINE", "HELD BY"], stories.iter().map(row))
+}
+
+pub fn as_markdown(stories: &[Keyed<Story>], now: Timestamp) -> String {
+    let cells = |story: &Keyed<Story>| [name(story), status(story), age(story), deadline(story, now)];
+    let rows = stories.iter().map(|story| (cells(story), &story.blockers[..]));
+    markdown::table_of_blockers(["NAME", "STATUS", "AGE", "DEADLINE"], rows)
+}
+
+/// With no age, so that it changes only when the termination does.
+pub fn standing(story: &Story) -> String {
+    let parts = [
+        Some(status(story)),
+        Some(held_by(story)).filter(|pods| pods != output::NONE).map(|pods| format!("held by {pods}")),
+        story.force_at.map(|time| format!("force at {}", time.whole())),
+        story.deadline.map(|time| format!("deadline at {time}")),
+        story.error.as_ref().map(|error| format!("incomplete: {error}")),
+    ];
+    Vec::from_iter(parts.into_iter().flatten()).join(", ")
+}
+
+fn status(story: &Story) -> String {
+    match &story.blocker {
+        Some(_) => blocker(story),
+        None if story.moves.is_empty() => cell(story.step),
+        None => "Moving".into(),
+    }
 }
 
 pub fn wide_table(stories: &[Keyed<Story>], now: Timestamp) -> String {
@@ -59,27 +80,15 @@ fn age(story: &Story) -> String {
 }
 
 fn deadline(story: &Story, now: Timestamp) -> String {
-    cell(story.deadline.map(|deadline| relative(deadline, now)))
+    let force = story
+        .force_at
+        .map(|force| if force > now { format!("force {}", relative(force, now)) } else { "force due".into() });
+    cell(force.or(story.deadline.map(|deadline| relative(deadline, now))))
 }
 
-/// Each workload as `namespace/name`.
 fn held_by(story: &Story) -> String {
-    let named = |namespace: &str, workload: &str| Some(format!("{namespace}/{}", workload.rsplit('/').next()?));
-    let blocking = story
-        .blockers
-        .iter()
-        .filter_map(|blocker| named(blocker.namespace.as_ref()?, blocker.workload.as_ref().or(blocker.pod.as_ref())?));
-    distinct(blocking.chain(story.moves.iter().filter_map(|one| named(&one.namespace, &one.workload))))
-}
-
-fn distinct(names: impl Iterator<Item = String>) -> String {
-    let mut seen = vec![];
-    for name in names {
-        if !seen.contains(&name) {
-            seen.push(name);
-        }
-    }
-    cell(Some(seen.join(",")))
+    let moving = story.moves.iter().map(|one| blockers::short_name(&one.namespace, &one.workload));
+    distinct(story.blockers.iter().filter_map(blockers::workload).chain(moving))
 }
 
 pub fn summary(stories: &[Keyed<Story>]) -> String {

@@ -10,6 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 struct ClaimSpec {
     node_class_ref: Reference,
     termination_grace_period: Option<String>,
+    expire_after: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -76,6 +77,7 @@ impl<'de> Deserialize<'de> for Claim {
             is_ec2: spec.node_class_ref.is_ec2_node_class(),
             nodepool: metadata.labels.remove(NODEPOOL),
             grace_period: spec.termination_grace_period.and_then(|period| read_duration(&period)),
+            expire_after: spec.expire_after.and_then(|span| read_duration(&span)),
             provider: Provider::parse(&status.provider_id),
             node_name: status.node_name.filter(|name| is_object_name(name)),
             conditions: Conditions(conditions),

@@ -2,8 +2,8 @@
 
 use super::{Metadata, Object, Time};
 use crate::model::{
-    Attachment, DO_NOT_DISRUPT, LB_EXCLUSION, Node, Pod, PodPhase, Provider, TEMPLATE_HASH, Taint, TimeExt, Toleration,
-    Workload, refuses_moves, secs,
+    Attachment, DO_NOT_DISRUPT, LB_EXCLUSION, Node, Pod, PodPhase, Provider, Say, TEMPLATE_HASH, Taint, TimeExt,
+    Toleration, Workload, refuses_moves, secs,
 };
 use serde::{Deserialize, Deserializer};
 
@@ -13,6 +13,7 @@ struct NodeSpec {
     #[serde(rename = "providerID")]
     provider_id: String,
     taints: Vec<Taint>,
+    unschedulable: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -51,6 +52,7 @@ impl<'de> Deserialize<'de> for Node {
         Ok(Self {
             provider: Provider::parse(&spec.provider_id),
             taints: spec.taints,
+            unschedulable: spec.unschedulable,
             excluded_from_load_balancers: metadata.labels.get(LB_EXCLUSION).is_some_and(|value| value == "karpenter"),
             do_not_disrupt: metadata.annotations.get(DO_NOT_DISRUPT).is_some_and(|value| value == "true"),
             unready_since: (!status.is_ready()).then_some(changed),
@@ -129,6 +131,7 @@ impl<'de> Deserialize<'de> for Pod {
             volume_claims: spec.volumes.into_iter().filter_map(volume_claim).collect(),
             do_not_disrupt: metadata.annotations.remove(DO_NOT_DISRUPT),
             refuses_moves: refuses_moves(&metadata.annotations),
+            say: Say::of(&metadata.annotations),
             node: spec.node_name,
             workload: workload_of(&metadata),
             finalizers: metadata.finalizers,

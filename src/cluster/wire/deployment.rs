@@ -5,7 +5,7 @@ use super::{
     core::{Volume, workload_of},
 };
 use crate::model::{
-    Deployment, HashSelector, MOVING, PodPhase, Replica, Strategy, TEMPLATE_HASH, Workload, refuses_moves, secs,
+    Deployment, HashSelector, MOVING, PodPhase, Replica, Say, Strategy, TEMPLATE_HASH, Workload, refuses_moves, secs,
 };
 use k8s_openapi::apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString};
 use kube::core::Selector;
@@ -189,6 +189,14 @@ pub struct Namespace {
 }
 
 impl Namespace {
+    pub fn label(mut self, key: &str) -> Option<String> {
+        self.metadata.labels.remove(key)
+    }
+
+    pub fn say(&self) -> Say {
+        Say::of(&self.metadata.annotations)
+    }
+
     pub fn name_if_it_refuses_moves(self) -> Option<String> {
         refuses_moves(&self.metadata.annotations).then_some(self.metadata.name)
     }

@@ -12,7 +12,7 @@ mod workload;
 pub use self::core::VolumeClaim;
 pub use budget::BudgetObject;
 pub use deployment::{Namespace, PodObject, Selecting};
-pub use karpenter::{AnyObject, ShiftEvent};
+pub use karpenter::{AnyObject, KarpenterEvent};
 
 use super::PodChange;
 use crate::model::{Meta, TimeExt, Uid, Workload, mins, read_time};
@@ -122,7 +122,7 @@ impl From<Metadata> for Meta {
     }
 }
 
-/// Any object, for its name and labels alone.
+/// Any object, for its metadata alone.
 #[derive(Deserialize)]
 pub struct Labelled {
     metadata: Metadata,
@@ -131,10 +131,6 @@ pub struct Labelled {
 impl Labelled {
     pub fn name(self) -> String {
         self.metadata.name
-    }
-
-    pub fn label(mut self, key: &str) -> Option<String> {
-        self.metadata.labels.remove(key)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::Cluster;
 use crate::{
-    model::secs,
+    model::{Fault, secs},
     policy::{Karpenter, LeaseWatch, Mode},
 };
 use jiff::Timestamp;
@@ -34,6 +34,13 @@ impl KarpenterWatch {
 }
 
 impl Cluster {
+    /// One read, for a command that must know before it begins.
+    pub async fn read_karpenter(&self) -> Result<(), Fault> {
+        let renewal = self.api.freshest_lease(&self.policy.karpenter_lease).await?;
+        *self.karpenter.state.lock() = LeaseWatch::default().read(renewal, self.clock.now(), Duration::MAX);
+        Ok(())
+    }
+
     /// Never returns.
     pub async fn watch_karpenter(&self) {
         let (lease, takeover_after) = (&self.policy.karpenter_lease, self.policy.takeover_after);

@@ -133,7 +133,7 @@ impl Cluster {
     /// Those of a consistent list, begun after this is asked, that the cache lacks or has an older version of.
     pub(super) async fn claims_unseen_by_the_watch(&self) -> Result<Arc<[Arc<Claim>]>, Fault> {
         let is_unseen = |listed: &Arc<Claim>| {
-            let cached = self.cache.claims.named(&listed.meta.name).filter(|cached| cached.meta.uid == listed.meta.uid);
+            let cached = self.cache.latest(listed);
             cached.is_none_or(|cached| is_newer(&**listed, &cached))
         };
         let list = async { Ok(self.fresh_claims().await?.into_iter().filter(is_unseen).collect()) };

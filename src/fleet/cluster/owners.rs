@@ -6,6 +6,7 @@ use crate::{
     runtime::{BELIEVED_FOR, Recent},
 };
 use parking_lot::Mutex;
+use std::collections::{BTreeMap, BTreeSet};
 use tokio::time::Instant;
 use tracing::debug;
 
@@ -13,8 +14,19 @@ use tracing::debug;
 pub struct KnownOwners(Mutex<Recent<String, (Option<String>, Instant)>>);
 
 impl KnownOwners {
+    /// By namespace, for those that have one.
+    pub async fn of_all(&self, namespaces: BTreeSet<String>, label: &str, api: &dyn Api) -> BTreeMap<String, String> {
+        let mut owners = BTreeMap::new();
+        for namespace in namespaces {
+            if let Some(owner) = self.of(&namespace, label, api).await {
+                owners.insert(namespace, owner);
+            }
+        }
+        owners
+    }
+
     /// An owner only improves a message, so a failed read gives the last one known.
-    pub async fn of(&self, namespace: &str, label: &str, api: &dyn Api) -> Option<String> {
+    async fn of(&self, namespace: &str, label: &str, api: &dyn Api) -> Option<String> {
         let known = self.0.lock().get(&namespace.to_owned()).cloned();
         let owner = match known {
             Some((owner, at)) if at.elapsed() < BELIEVED_FOR => return owner,

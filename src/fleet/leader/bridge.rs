@@ -151,8 +151,8 @@ fn has_live_claim(cache: &Cache, node: &Node) -> Option<bool> {
 fn node_hint(cache: &Cache, node: &Node) -> Option<Hint> {
     node.instance()?;
     let needs_one = match has_live_claim(cache, node) {
-        Some(live) => live && (node.meta.deleted.is_some() || node.has_moves()),
-        None => node.is_terminating() || node.is_being_ended_by_us() || node.has_moves(),
+        Some(live) => live && (node.meta.deleted.is_some() || node.has_our_work()),
+        None => node.is_terminating() || node.is_being_ended_by_us() || node.has_our_work(),
     };
     needs_one.then(|| Hint::node(node))
 }
@@ -160,7 +160,7 @@ fn node_hint(cache: &Cache, node: &Node) -> Option<Hint> {
 /// What to send at once, and when to send for each held claim. Those may be thousands, so they are spread out.
 fn resync(cluster: &Cluster, next: Timestamp) -> (Vec<Hint>, VecDeque<(Instant, Hint)>) {
     let (mut claims, nodes) = (cluster.cache.claims.all(), cluster.cache.nodes.all());
-    claims.retain(|claim| claim.is_terminating() || is_due(cluster, claim, next));
+    claims.retain(|claim| claim.is_terminating() || claim.is_rolling() || is_due(cluster, claim, next));
     // Those that are moving wait for their message, and so may one whose deadline is near.
     claims.sort_by_key(|claim| (claim.conditions.block_reason().is_some(), claim.deadline().unwrap_or(Timestamp::MAX)));
     let (held, others): (Vec<_>, Vec<_>) = claims.iter().partition(|claim| claim.is_held());

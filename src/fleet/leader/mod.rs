@@ -1,7 +1,8 @@
-//! What one replica does for the whole fleet: the bridge, the sweep, and watching depths and zonal shifts.
+//! What one replica does for the whole fleet: the bridge, the sweep, and watching drift, depths and zonal shifts.
 
 mod announce;
 mod bridge;
+mod drift;
 mod election;
 mod publisher;
 mod spread;
@@ -103,6 +104,7 @@ impl Duties {
             for gauge in [&metrics.leader, &metrics.orphans, &metrics.oldest_orphan] {
                 gauge.set(0);
             }
+            metrics.show_drift(&[], self.publisher.cluster.clock.now());
             for (label, _) in &self.gauged {
                 metrics.depth.with_label_values(&[label]).set(0);
             }
@@ -155,6 +157,7 @@ impl Duties {
         tokio::select! {
             biased;
             () = sweep_regularly(&self.publisher, &self.sweep_failures) => {}
+            () = drift::watch_drift(&self.publisher) => {}
             () = export_depths(&self.gauged, self.metrics()), if !self.gauged.is_empty() => {}
             () = announce::takeovers(cluster), if assists && cluster.webhook.is_some() => {}
             () = self.follow_zonal_shifts(), if assists => {}

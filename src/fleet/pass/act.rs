@@ -62,7 +62,7 @@ impl Cluster {
         let (metrics, writer) = (&self.telemetry.metrics, self.writer(send_by));
         let now = writer.now;
         match action {
-            Action::Annotate(annotations) | Action::Force(annotations) => {
+            Action::Annotate(annotations) | Action::Force(annotations) | Action::BeginRoll(annotations) => {
                 change_claim(facts, async |claim| writer.annotate(&claim, annotations).await).await
             }
             Action::SetConditions(conditions) => {
@@ -84,6 +84,11 @@ impl Cluster {
                     facts.answers.tainted_at = Some(self.clock.now());
                 }
                 Ok(effect)
+            }
+            Action::CordonForRoll(name, roll) | Action::UndoRoll(name, roll) => {
+                // Until the cordon, further pods could land.
+                facts.observed.forget_pods();
+                change_node(facts, name, now, async |node| writer.mark_roll(&node, roll).await).await
             }
             Action::MarkOutOfService(name) => mark_out_of_service(&writer, name, facts).await,
             Action::RemoveDeadPods(pods) => {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 pub fn pretend(action: &Action, facts: &mut Facts, now: Timestamp) {
     facts.answers.dry_run = true;
     match action {
-        Action::Annotate(annotations) | Action::Force(annotations) => {
+        Action::Annotate(annotations) | Action::Force(annotations) | Action::BeginRoll(annotations) => {
             if let Some(claim) = &mut facts.observed.claim {
                 Arc::make_mut(claim).meta.annotate(annotations);
             }
@@ -22,6 +22,12 @@ pub fn pretend(action: &Action, facts: &mut Facts, now: Timestamp) {
             }
         }
         Action::Cordon(name, annotations) => cordon(name, annotations, facts),
+        Action::CordonForRoll(name, roll) | Action::UndoRoll(name, roll) => {
+            if let Some(node) = node_named(name, facts) {
+                node.meta.annotate(&vec![Annotation::Roll.json(roll)]);
+                node.unschedulable = roll.is_open();
+            }
+        }
         Action::DeleteNode(name) => {
             if let Some(node) = node_named(name, facts) {
                 node.meta.deleted = Some(now);
@@ -64,8 +70,12 @@ pub fn pretend(action: &Action, facts: &mut Facts, now: Timestamp) {
         Action::DeleteDetachedPod(pod) => {
             facts.observed.pods.iter_mut().for_each(|pods| pods.retain(|other| other.uid != pod.uid))
         }
-        Action::DeleteClaim(_)
-        | Action::ReportMove(..)
+        Action::DeleteClaim(_) => {
+            if let Some(claim) = &mut facts.observed.claim {
+                Arc::make_mut(claim).meta.deleted.get_or_insert(now);
+            }
+        }
+        Action::ReportMove(..)
         | Action::Record(_)
         | Action::RecordAgain(_)
         | Action::Notify(_)

@@ -27,6 +27,7 @@ pub fn log(action: &Action, effect: Effect) {
         | Action::TryEvict(_)
         | Action::RemindTenants(_)
         | Action::ListMoves(..)
+        | Action::BeginRoll(_)
         | Action::Post(_) => {
             debug!(action = name, dry_run, "acted")
         }
@@ -50,11 +51,13 @@ pub fn log(action: &Action, effect: Effect) {
             announce(Some(pod.to_string()))
         }
         Action::ReportMove(result, event) => announce(Some(format!("{}: {}", <&str>::from(result), event.1.message))),
+        Action::UndoRoll(_, roll) => announce(roll.called_off.as_ref().map(|called_off| called_off.why.clone())),
         Action::TakeOver if !dry_run => warn!("takeover: Karpenter has not moved this claim, so we drive it"),
         Action::TakeOver
         | Action::Force(_)
         | Action::DeleteClaim(_)
         | Action::Cordon(..)
+        | Action::CordonForRoll(..)
         | Action::MarkOutOfService(_)
         | Action::DeleteNode(_)
         | Action::Terminate(..)

@@ -2,7 +2,7 @@
 
 use crate::{
     aws::Urgency,
-    cluster::{is_newer, read_parent},
+    cluster::{errors::apart_from_denial, is_newer, read_parent},
     fleet::cluster::Cluster,
     model::{Budget, Claim, Eviction, Fault, Hint, InstanceId, Node, Pod, Provider, Task, Uid},
     policy::{Facts, Heartbeat, Need},
@@ -67,7 +67,9 @@ impl Cluster {
                 facts.observed.protection = Some(protection);
             }
             Need::Heartbeat => self.read_heartbeat(facts).await?,
+            Need::NodePool => self.read_nodepool(facts).await?,
             Need::Owners => self.read_owners(facts).await,
+            Need::Says => self.read_says(facts).await?,
             Need::ZonalShifts => facts.observed.zonal_shifts = Some(self.zonal_shifts().await?),
             Need::Parent(lineage) => {
                 let parent = read_parent(&*self.api, &lineage).await?;
@@ -277,13 +279,29 @@ impl Cluster {
         let label = self.policy.owner_label.as_deref().unwrap_or_default();
         let pods = facts.observed.pods.as_deref().unwrap_or_default();
         let namespaces: BTreeSet<_> = pods.iter().map(|pod| pod.namespace.clone()).collect();
-        let mut owners = BTreeMap::new();
+        facts.observed.owners = Some(self.known_owners.of_all(namespaces, label, &*self.api).await);
+    }
+
+    /// Live, since a tenant may have answered a warning a moment ago.
+    async fn read_says(&self, facts: &mut Facts) -> Result<(), Fault> {
+        let namespaces: BTreeSet<_> = facts.observed.pods.iter().flatten().map(|pod| pod.namespace.clone()).collect();
+        let mut says = BTreeMap::new();
         for namespace in namespaces {
-            if let Some(owner) = self.known_owners.of(&namespace, label, &*self.api).await {
-                owners.insert(namespace, owner);
-            }
+            let say = self.api.namespace_say(&namespace).await?;
+            says.insert(namespace, say);
         }
-        facts.observed.owners = Some(owners);
+        facts.observed.says = Some(says);
+        Ok(())
+    }
+
+    async fn read_nodepool(&self, facts: &mut Facts) -> Result<(), Fault> {
+        let name = facts.claim().and_then(|claim| claim.nodepool.clone());
+        let pool = apart_from_denial(self.api.nodepools().await)?.map(|pools| {
+            let pool = pools.iter().find(|pool| Some(&pool.name) == name.as_ref())?;
+            Some(self.cache.with_usage(pool, self.clock.now()))
+        });
+        facts.observed.nodepool = Some(pool);
+        Ok(())
     }
 
     async fn read_kept_volumes(&self, facts: &mut Facts) -> Result<(), Fault> {

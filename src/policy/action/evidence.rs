@@ -52,6 +52,8 @@ impl Facts {
             Action::ReleaseNode(_) | Action::ReleaseClaim => !self.is_terminated(),
             // It follows the taint, which a running kubelet's pods do not outlast either.
             Action::RemoveDeadPods(_) => false,
+            // A turn can be relied on only for so long.
+            Action::BeginRoll(_) => true,
             other => other.is_irreversible(),
         }
     }

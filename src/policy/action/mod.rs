@@ -4,7 +4,7 @@ pub mod evidence;
 pub mod guard;
 
 use crate::model::{
-    Annotation, Annotations, Block, Cause, Conditions, Move, MoveResult, ObjectRef, Pod, Post, Reason, Record,
+    Annotation, Annotations, Block, Cause, Conditions, Move, MoveResult, ObjectRef, Pod, Post, Reason, Record, Roll,
     read_time,
 };
 use jiff::Timestamp;
@@ -61,6 +61,12 @@ pub enum Action {
     DeleteDetachedPod(Box<Pod>),
     /// Count a move that has ended, and tell its Deployment.
     ReportMove(MoveResult, Box<(ObjectRef, KubeEvent)>),
+    /// Write the claim's place under `roll_limit`.
+    BeginRoll(Annotations),
+    /// Make the Node of that name unschedulable, and mark that as ours.
+    CordonForRoll(String, Roll),
+    /// Note on the Node of that name that the roll is called off, and lift our cordon.
+    UndoRoll(String, Roll),
 }
 
 /// What came of earlier calls to terminate the instance. Those in trouble must not use up the others' tokens.
@@ -88,7 +94,9 @@ impl Attempt {
                 | Reason::SlowShutdown
                 | Reason::Stalled
                 | Reason::ZonalShift
-                | Reason::Finalizer,
+                | Reason::Finalizer
+                | Reason::NodeDoNotDisrupt
+                | Reason::NodePoolBudget,
             )
             | None => Self::First,
         }
@@ -109,15 +117,15 @@ pub struct KubeEvent {
     pub warning: bool,
     pub reason: &'static str,
     pub message: String,
-    /// Whether one with another message is a repeat too.
-    pub once_for_its_reason: bool,
+    /// With one, an Event of the same reason and gist is a repeat, whatever its message.
+    pub gist: Option<String>,
     /// One of another round is no repeat.
     pub round: u64,
 }
 
 impl KubeEvent {
     pub fn warning(reason: &'static str, message: impl Into<String>) -> Self {
-        Self { warning: true, reason, message: message.into(), once_for_its_reason: false, round: 0 }
+        Self { warning: true, reason, message: message.into(), gist: None, round: 0 }
     }
 
     pub fn normal(reason: &'static str, message: impl Into<String>) -> Self {
@@ -155,6 +163,9 @@ impl Action {
             | Self::DetachPod(..)
             | Self::PutPodBack(_)
             | Self::ReportMove(..)
+            | Self::BeginRoll(_)
+            | Self::CordonForRoll(..)
+            | Self::UndoRoll(..)
             | Self::Post(_) => false,
         }
     }

@@ -1,6 +1,10 @@
 //! Overrides budgets and do-not-disrupt by policy: warn each pod at stake, let the warning stand, then set a deadline.
 
-use super::{due::Due, events};
+use super::{
+    delay::{self, When},
+    due::Due,
+    events::{self, Fate},
+};
 use crate::{
     model::{Annotation, Claim, ForceWarning, ObjectRef, Pod, Post, PostType, TimeExt, secs},
     policy::{
@@ -8,7 +12,7 @@ use crate::{
         assess::steps::pods,
         facts::{
             Need,
-            config::{ForceAfter, ForceRule},
+            config::{After, ForceRule},
             context::Context,
         },
         plan::{
@@ -20,10 +24,15 @@ use crate::{
 };
 use jiff::Timestamp;
 
-/// When the claim has been terminating for `force_after`, if it is one that may be forced.
+/// When the claim has been terminating for `force_after`.
+fn end_of_patience(cx: Context, claim: &Claim) -> Option<Timestamp> {
+    let After::Lasting(after) = cx.policy.force.rule(claim).after else { return None };
+    Some(claim.meta.deleted?.surely_plus(after))
+}
+
+/// The same, if all that holds the claim may be overridden.
 fn earliest_force(cx: Context, claim: &Claim, pause: &Pause) -> Option<Timestamp> {
-    let ForceAfter::Terminating(after) = cx.policy.force.rule(claim).after else { return None };
-    may_be_overridden(cx, pause).then_some(claim.meta.deleted?.surely_plus(after))
+    end_of_patience(cx, claim).filter(|_| may_be_overridden(cx, pause))
 }
 
 /// A budget or an annotation can hide a webhook that refuses the eviction too, which only a dry run shows.
@@ -46,18 +55,23 @@ pub fn next(cx: Context, claim: &Claim, pause: &Pause) -> Result<Due, Need> {
     }
 
     let at_stake = at_stake(cx, pause, rule, earliest.max(cx.now))?;
-    let covers_all = |warning: &ForceWarning| at_stake.iter().all(|pod| warning.pods.contains(&pod.uid));
-    let warned_at = claim.meta.json(Annotation::ForceWarning).filter(covers_all).map(|warning| warning.at);
-    let due = earliest.max(warned_at.unwrap_or(cx.now.whole()).surely_plus(rule.warn_before));
-    let deadline = due.max(cx.now).plus(rule.grace);
-    if claim.deadline().is_some_and(|current| current <= deadline) {
+    let warning = standing(claim, &at_stake);
+    let Some(when) = due(cx, claim, earliest, warning.as_ref(), &at_stake)? else { return Ok(Due::Nothing) };
+    let is_shown = warning.as_ref().is_some_and(|warning| !when.is_put_off || warning.due >= Some(when.due));
+    // The pods must hear if a tenant has put off a force that they were warned of, even to past the claim's deadline.
+    let is_outdated = when.is_put_off && !is_shown && claim.force_due().is_some();
+    if claim.deadline().is_some_and(|current| current <= when.due.plus(rule.grace)) && !is_outdated {
         return Ok(Due::Nothing);
     }
-    if warned_at.is_none() {
-        return Ok(warn(cx, claim, pause, &at_stake, rule, due));
+    if let Some(events) = delay::tell_of_ignored(cx, claim, &at_stake)? {
+        return Ok(events);
+    }
+    if !is_shown {
+        return Ok(warn(cx, claim, pause, &at_stake, warning, when));
     }
     // `observe` forgets its warnings, so it shows the force when one that was given on time would have stood.
-    let due = if cx.facts.answers.dry_run { earliest } else { due };
+    let on_time = if cx.facts.answers.dry_run { delay::when(cx, claim, &at_stake, earliest)? } else { None };
+    let due = on_time.unwrap_or(when).due;
     if cx.now < due {
         return Ok(Due::At(due));
     }
@@ -67,21 +81,53 @@ pub fn next(cx: Context, claim: &Claim, pause: &Pause) -> Result<Due, Need> {
     force_in_turn(cx, claim, pause, rule)
 }
 
+/// The warning that all of those pods have had.
+fn standing(claim: &Claim, at_stake: &[&Pod]) -> Option<ForceWarning> {
+    let covers_all = |warning: &ForceWarning| at_stake.iter().all(|pod| warning.pods.contains(&pod.uid));
+    claim.force_warning().filter(covers_all)
+}
+
+/// With the say of the pods in `heard`. `None` where the window never has room.
+fn due(
+    cx: Context,
+    claim: &Claim,
+    earliest: Timestamp,
+    warning: Option<&ForceWarning>,
+    heard: &[&Pod],
+) -> Result<Option<When>, Need> {
+    let stands_from =
+        warning.map_or(cx.now.whole(), |warning| warning.at).surely_plus(cx.policy.force.rule(claim).warn_before);
+    // No pod gets less time than it was shown, even if its tenant no longer asks for it.
+    let shown = claim.force_warning().and_then(|last| last.due);
+    let when = delay::when(cx, claim, heard, earliest.max(stands_from))?;
+    Ok(when.map(|when| When { due: shown.map_or(when.due, |shown| shown.max(when.due)), ..when }))
+}
+
+/// What the pods that hold the claim must expect, from the policy or from a deadline that the claim has.
+///
+/// A tenant's say counts here only once a warning has stored its time, since until then it may be taken back.
+pub fn foresee(cx: Context, claim: &Claim, pause: &Pause) -> Result<Option<Fate>, Need> {
+    // Whatever else holds the claim may lift first, and no pod may go sooner than it was told.
+    let has_a_tenants_block = pause.findings.iter().any(|finding| finding.reason.is_tenants_choice());
+    let mut force = None;
+    if let Some(earliest) = end_of_patience(cx, claim).filter(|_| has_a_tenants_block) {
+        let warning = standing(claim, &at_stake(cx, pause, cx.policy.force.rule(claim), earliest.max(cx.now))?);
+        force = due(cx, claim, earliest, warning.as_ref(), &[])?.map(|when| when.due);
+    }
+    let by_deadline = claim.deadline().filter(|_| claim.is_terminating()).map(Fate::of_deadline);
+    Ok(force.map(|force| Fate::of_force(cx, claim, force)).or(by_deadline))
+}
+
 /// The Events of a warning that has been given, by the policy or by a command, and still holds.
 pub fn standing_warnings(cx: Context, claim: &Claim, pause: &Pause) -> Result<Vec<(ObjectRef, KubeEvent)>, Need> {
-    let (rule, warning) = (cx.policy.force.rule(claim), claim.meta.json::<ForceWarning>(Annotation::ForceWarning));
-    let ours = claim.deadline().filter(|_| claim.meta.annotations.contains_key(&Annotation::DeadlineSetBy));
-    let (force, deadline) = match (ours, &warning, earliest_force(cx, claim, pause)) {
-        (Some(deadline), ..) => (cx.now, deadline),
-        (None, Some(warning), Some(earliest)) => {
-            let due = earliest.max(warning.at.surely_plus(rule.warn_before)).max(cx.now);
-            (due, due.plus(rule.grace))
-        }
-        (None, ..) => return Ok(vec![]),
-    };
+    let warning = claim.force_warning();
+    let has_our_deadline =
+        claim.deadline().is_some() && claim.meta.annotations.contains_key(&Annotation::DeadlineSetBy);
+    let is_ahead = has_our_deadline || earliest_force(cx, claim, pause).is_some();
+    let Some(fate) = foresee(cx, claim, pause)?.filter(|_| is_ahead) else { return Ok(vec![]) };
     let was_warned = |pod: &Pod| warning.as_ref().is_some_and(|warning| warning.pods.contains(&pod.uid));
-    let pods = pods::to_leave(cx)?.into_iter().filter(|pod| was_warned(pod) || ours.is_some() && pause.names(pod));
-    Ok(pods.map(|pod| events::of_force(claim, pod, force, deadline, cx.now)).collect())
+    let pods = pods::to_leave(cx)?.into_iter().filter(|pod| was_warned(pod) || has_our_deadline && pause.names(pod));
+    Ok(pods.map(|pod| events::of_force(claim, pod, &pause.findings, fate, cx.now)).collect())
 }
 
 /// The pods that a force at that time or later could delete past their protection, or whose grace period it could cut.
@@ -98,18 +144,34 @@ fn may_be_overridden(cx: Context, pause: &Pause) -> bool {
     pause.is_held_by_tenants() && cx.facts.answers.failure.is_none() && !cx.facts.has_unanswered_eviction()
 }
 
-/// The Events first. The warning stands only from when all of them exist.
-fn warn(cx: Context, claim: &Claim, pause: &Pause, at_stake: &[&Pod], rule: ForceRule, due: Timestamp) -> Due {
+/// The Events first. The warning stands only from when all of them exist, or goes on standing if only its time is new.
+fn warn(
+    cx: Context,
+    claim: &Claim,
+    pause: &Pause,
+    at_stake: &[&Pod],
+    standing: Option<ForceWarning>,
+    when: When,
+) -> Due {
+    let fate = Fate::of_force(cx, claim, when.due);
     let Some((warned, all_exist)) = &cx.facts.answers.warned else {
-        let event = |pod: &Pod| events::of_force(claim, pod, due, due.plus(rule.grace), cx.now);
+        let event = |pod: &Pod| {
+            let (about, event) = events::of_force(claim, pod, &pause.findings, fate, cx.now);
+            (about, if standing.is_some() { KubeEvent { gist: Some(when.due.to_string()), ..event } } else { event })
+        };
         return Due::Now(vec![Action::WarnTenants(at_stake.iter().map(|pod| event(pod)).collect())]);
     };
     if !all_exist || at_stake.iter().any(|pod| !warned.contains(&pod.uid)) {
         return Due::Nothing;
     }
-    let warning = ForceWarning { at: cx.now.whole(), pods: warned.clone() };
-    let post =
-        Post { due: Some(due), ..posts::about(cx, claim, PostType::Warning, warning.at.as_second(), &pause.findings) };
+    let due = fate.force.unwrap_or(fate.deletion(at_stake.iter().map(|pod| pod.grace).max().unwrap_or_default()));
+    let warning = ForceWarning {
+        due: Some(when.due),
+        delay_from: Some(when.delay_from),
+        ..standing.unwrap_or(ForceWarning::new(cx.now, warned.clone()))
+    };
+    let nth = if when.is_put_off { due } else { warning.at }.as_second();
+    let post = Post { due: Some(due), ..posts::about(cx, claim, PostType::Warning, nth, &pause.findings) };
     let mut actions = posts::with(cx, Action::Annotate, vec![Annotation::ForceWarning.json(&warning)], post);
     actions.push(Action::warn("ForceWarning", format!("Its pods have been warned, and it may be forced from {due}")));
     Due::Now(actions)

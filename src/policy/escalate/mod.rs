@@ -1,12 +1,16 @@
 //! What follows when a pod is held, whoever drives. It is moved if it can be. Otherwise its owners are told, then
 //! warned, and then it is forced.
 
+mod delay;
 mod due;
 mod events;
 mod force;
 pub mod moves;
 mod remind;
 mod tell;
+
+pub use events::will_be_deleted;
+pub use tell::is_owed_word;
 
 use super::{
     facts::context::Context,

@@ -17,17 +17,17 @@ use crate::{
 pub fn events(cx: Context, claim: &Claim, pause: &Pause) -> Result<Due, Need> {
     let has = |key| claim.meta.annotations.contains_key(&key);
     let has_events = has(Annotation::Told) || has(Annotation::ForceWarning) || has(Annotation::DeadlineSetBy);
-    let Some(deleted) = claim.meta.deleted.filter(|_| has_events) else { return Ok(Due::Nothing) };
-    let last = claim.meta.time(Annotation::RemindedAt).map_or(0, |time| events::round(claim, time.min(cx.now)));
+    let Some(first) = events::first_round(claim).filter(|_| has_events) else { return Ok(Due::Nothing) };
+    let last = events::last_round(claim, cx.now);
     if events::round(claim, cx.now) == last {
-        return Ok(Due::At(deleted.plus(ROUND.saturating_mul(last as u32 + 1))));
+        return Ok(Due::At(first.plus(ROUND.saturating_mul(last as u32 + 1))));
     }
     Ok(match cx.facts.answers.reminded {
         Some(true) => Due::Now(vec![Action::Annotate(vec![Annotation::RemindedAt.at(cx.now)])]),
         Some(false) => Due::Nothing,
         None => {
-            let told = pause.findings.iter().filter(|_| has(Annotation::Told));
-            let mut events: Vec<_> = told.flat_map(|finding| events::of_block(claim, finding, cx.now)).collect();
+            let told: Vec<_> = pause.findings.iter().filter(|_| has(Annotation::Told)).collect();
+            let mut events = events::of_blocks(cx, claim, &told, force::foresee(cx, claim, pause)?);
             events.extend(force::standing_warnings(cx, claim, pause)?);
             Due::Now(vec![Action::RemindTenants(events)])
         }

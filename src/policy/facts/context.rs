@@ -2,10 +2,10 @@
 
 use super::{
     Facts, Need,
-    config::{ForceAfter, Policy},
+    config::{After, Policy},
     identity::Identity,
 };
-use crate::model::{Annotation, Budget, Claim, Description, Node, Pod, TimeExt};
+use crate::model::{Annotation, Budget, Claim, Description, Node, Pod, Roll, TimeExt};
 use jiff::Timestamp;
 use std::sync::Arc;
 
@@ -33,6 +33,10 @@ impl<'a> Context<'a> {
         let cached = self.facts.observed.node.as_deref();
         let claim_names_one = self.facts.claim().is_some_and(|claim| claim.node_name.is_some());
         if cached.is_none() && claim_names_one { self.live_node() } else { Ok(cached) }
+    }
+
+    pub fn open_roll(self) -> Option<Roll> {
+        self.facts.observed.node.as_ref()?.open_roll()
     }
 
     pub fn pods(self) -> Result<&'a [Pod], Need> {
@@ -64,7 +68,7 @@ impl<'a> Context<'a> {
 
     /// A claim may be held for weeks, so another look at it costs one call. A force or a command needs live answers.
     pub fn goes_by_watched_budgets(self) -> bool {
-        let is_only_held = |claim: &Claim| claim.is_held() && self.policy.force.rule(claim).after == ForceAfter::Off;
+        let is_only_held = |claim: &Claim| claim.is_held() && self.policy.force.rule(claim).after == After::Off;
         self.facts.order.is_none() && self.facts.claim().is_some_and(is_only_held)
     }
 

@@ -12,13 +12,17 @@ pub mod survey;
 
 use crate::model::{
     Annotations, Attachment, Budget, Cause, Claim, ClusterName, Description, Eviction, Fault, Instance, InstanceId,
-    Lineage, Node, Pod, Protection, Provider, Record, Task, Uid, ZonalShifts,
+    Lineage, Move, Node, NodePool, Pod, Protection, Provider, Record, Say, Task, Uid, ZonalShifts,
 };
 use identity::Identity;
 use jiff::Timestamp;
 use karpenter::Karpenter;
 use moves::{MoveFacts, Recall};
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 #[derive(Clone, Debug)]
 pub struct Facts {
@@ -38,11 +42,34 @@ pub struct Order {
     pub deadline: Option<Timestamp>,
     /// Whether, once the deadline has passed, pods that admission will not delete stop holding the Node.
     pub overrides_admission: bool,
-    /// With one, the pass only puts pods back.
+    /// With one, the pass only undoes moves and rolls.
     pub recall: Option<Recall>,
+    /// With one, a drifted claim is rolled and not deleted.
+    pub roll: Option<RollOrder>,
+}
+
+#[derive(Clone, Debug)]
+pub struct RollOrder {
+    pub began: Timestamp,
+    pub deadline: Option<RollDeadline>,
+}
+
+/// It is not the order's own deadline, which any claim that Karpenter deletes would get too.
+#[derive(Clone, Debug)]
+pub struct RollDeadline {
+    pub at: Timestamp,
+    /// How far off it was when the operator agreed.
+    pub span: Duration,
+    /// The pods at stake that the operator saw, and that have been warned.
+    pub shown: Arc<BTreeSet<Uid>>,
 }
 
 impl Order {
+    /// Whether it undoes a move or a roll that was begun `by` that command, or by the fleet.
+    pub(crate) fn recalls(&self, by: Option<&String>) -> bool {
+        self.recall.is_some_and(|whose| whose == Recall::All || by == Some(&self.by))
+    }
+
     /// The annotations that put its deadline on the claim, unless the claim has an earlier one.
     pub(crate) fn deadline_for(&self, claim: &Claim, now: Timestamp) -> Annotations {
         self.deadline.map_or(vec![], |deadline| claim.shorten_deadline(deadline, &self.by, now))
@@ -85,9 +112,13 @@ pub struct Observed {
     pub protection: Option<Result<Option<Protection>, Fault>>,
     /// By namespace, for the pods that have no owner label of their own.
     pub owners: Option<BTreeMap<String, String>>,
+    /// Of the namespaces of the pods.
+    pub says: Option<BTreeMap<String, Say>>,
     pub zonal_shifts: Option<ZonalShifts>,
     pub heartbeat: Option<Heartbeat>,
     pub moves: MoveFacts,
+    /// The claim's, with its usage, if it exists. The fault is RBAC's refusal.
+    pub nodepool: Option<Result<Option<NodePool>, Fault>>,
 
     pub read_at: ReadAt,
     pub described_before: bool,
@@ -102,6 +133,7 @@ impl Observed {
     /// Forgets the pods, and what was read for them just afterwards.
     pub fn forget_pods(&mut self) {
         (self.pods, self.read_at.pods, self.budgets, self.moves) = (None, None, None, MoveFacts::default());
+        self.says = None;
     }
 }
 
@@ -170,6 +202,7 @@ pub enum Need {
     WatchedBudgets,
     Coverage,
     Owners,
+    Says,
     KeptVolumes,
     Identity,
     /// All claims, once the cache is known to be caught up.
@@ -180,6 +213,7 @@ pub enum Need {
     Protection,
     ZonalShifts,
     Heartbeat,
+    NodePool,
     Parent(Lineage),
     Restraints,
     /// The same, from a read that has only just been made.
@@ -207,6 +241,11 @@ impl Facts {
 
     pub fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
         self.observed.node.iter().chain(&self.observed.duplicate_nodes)
+    }
+
+    /// All that the Nodes list, open or called off.
+    pub fn moves(&self) -> impl Iterator<Item = Move> {
+        self.nodes().flat_map(|node| node.moves())
     }
 
     pub fn set_nodes(&mut self, nodes: Vec<Arc<Node>>) {

@@ -51,7 +51,7 @@ impl<'a> Context<'a> {
 
     /// The pod's move as its Node lists it, open or called off.
     pub fn move_of(self, pod: &Pod) -> Result<Option<Move>, Need> {
-        let listed = self.facts.nodes().flat_map(|node| node.moves()).find(|listed| listed.uid == pod.uid);
+        let listed = self.facts.moves().find(|listed| listed.uid == pod.uid);
         if pod.labels.contains_key(MOVING) && listed.as_ref().is_none_or(|listed| !listed.is_open()) {
             // Another replica may have just detached it, and the cache may not have its list yet.
             self.live_node()?;

@@ -1,6 +1,6 @@
 //! When a claim that nobody has deleted should be.
 
-mod deletion;
+pub mod deletion;
 mod instance;
 mod maintenance;
 mod rebalance;
@@ -28,6 +28,7 @@ pub fn plan(cx: Context, claim: &Claim) -> Planned {
     }
     match (&cx.facts.task.hint, &cx.facts.order) {
         (Hint::Follow { .. } | Hint::Orphan { .. }, _) => Ok(Plan::ignore("the instance has a claim")),
+        (_, Some(order)) if order.roll.is_some() => Ok(Plan::ignore("it is not to be rolled")),
         (_, Some(order)) => ordered(cx, claim, order),
         (Hint::Node { name, .. }, None) => node_deleted(cx, claim, name),
         (Hint::StateChange { state, .. }, None) => instance::changed_state(cx, *state),

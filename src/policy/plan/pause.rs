@@ -41,6 +41,7 @@ pub enum Wait {
     Karpenter,
     Maintenance,
     RebalanceTurn,
+    Roll,
     OrphanAge,
     Error,
     Release,
@@ -100,7 +101,8 @@ impl Pause {
     }
 
     fn showing(self, findings: Vec<Finding>) -> Self {
-        Self { block: Finding::block(&findings), findings, ..self }
+        let command = if self.wait == Wait::Roll { "drift" } else { "status" };
+        Self { block: Finding::block_listed_by(command, &findings), findings, ..self }
     }
 
     pub fn failed(cx: Context, step: Step, since: Timestamp, fault: &Fault) -> Self {
@@ -205,16 +207,16 @@ impl Pause {
             }
         };
         let pause = Self { wake: drain.next_change, ..pause.noting_a_bad_deadline(cx) };
-        match drain.moves.first().filter(|_| pause.wait == Wait::Drain) {
-            Some((pod, stage)) => {
-                let detail = stage.in_words(pod, cx.now).sentence();
-                Self { wait: Wait::Move, detail, ..pause }.awaiting_moves(cx, &drain.moves)
-            }
-            None => pause.awaiting_pods(cx),
+        if drain.moves.is_empty() || pause.wait != Wait::Drain {
+            return pause.awaiting_pods(cx);
         }
+        pause.moving(cx, &drain.moves)
     }
 
-    fn awaiting_moves(self, cx: Context, moves: &[(&Pod, Stage)]) -> Result<Self, Need> {
+    /// A wait for those moves, if there are any.
+    pub fn moving(self, cx: Context, moves: &[(&Pod, Stage)]) -> Result<Self, Need> {
+        let Some((pod, stage)) = moves.first() else { return Ok(self) };
+        let pause = Self { wait: Wait::Move, detail: stage.in_words(pod, cx.now).sentence(), ..self };
         let mut times = vec![];
         for (_, stage) in moves {
             if let Stage::Starting(open, _) | Stage::Replaced(open) = stage {
@@ -224,7 +226,7 @@ impl Pause {
                 times.extend(deployment.pods.iter().filter_map(|pod| deployment.available_at(pod)));
             }
         }
-        let pause = times.into_iter().filter(|time| *time > cx.now).fold(self, Self::waking_by);
+        let pause = times.into_iter().filter(|time| *time > cx.now).fold(pause, Self::waking_by);
         if cx.facts.has_unanswered_eviction() {
             return Ok(pause);
         }

@@ -28,6 +28,7 @@ pub fn show(
 ) -> Shown {
     let (pause, change) = compare(cx, claim, pause);
     let mut annotations = trace::held_pods(cx, claim, &pause);
+    annotations.extend(trace::awaited_move(cx, claim, &pause));
     let actions = match &change {
         Some(change) => {
             annotations.extend(if_changed(change.new.as_ref()));

@@ -153,6 +153,8 @@ pub fn holds_any_driver(reason: Reason) -> bool {
         | Reason::EvictionRefused
         | Reason::SlowShutdown
         | Reason::ZonalShift
-        | Reason::Finalizer => true,
+        | Reason::Finalizer
+        | Reason::NodeDoNotDisrupt
+        | Reason::NodePoolBudget => true,
     }
 }

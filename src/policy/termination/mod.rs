@@ -8,4 +8,4 @@ pub mod orphan;
 pub mod own;
 pub mod release;
 mod standstill;
-mod trace;
+pub mod trace;

@@ -76,7 +76,7 @@ fn drive<'a>(cx: Context<'a>, claim: &Claim, assessment: Assessment<'a>) -> Plan
             };
         }
         Phase::Evict(removals) => {
-            let forced = Some(trace::forced_pods(claim, &removals)).filter(|changes| !changes.is_empty());
+            let forced = Some(trace::forced_pods(cx, claim, &removals)?).filter(|changes| !changes.is_empty());
             let actions = forced.map(Action::Annotate).into_iter().chain(removals.actions(cx)?);
             return Ok(Plan::act(Step::Drain, actions.collect()));
         }

@@ -1,11 +1,14 @@
 //! Notes on the claim which pods hold it and which a deadline has overridden, for wake-ups, metrics, `status` and the record.
 
 use crate::{
-    model::{Annotation, Annotations, Budget, Claim, Eviction, HeldPod, MAX_LISTED, Pod, listed, shortened},
+    model::{
+        Annotation, Annotations, Budget, Claim, Eviction, HeldPod, MAX_LISTED, MOVE_EXCUSES_FOR, Pod, TimeExt, listed,
+        printable, shortened,
+    },
     policy::{
         assess::{phase::Removals, steps::pods},
-        facts::context::Context,
-        plan::pause::Pause,
+        facts::{Need, context::Context},
+        plan::pause::{Pause, Wait},
     },
 };
 
@@ -21,17 +24,33 @@ pub fn held_pods(cx: Context, claim: &Claim, pause: &Pause) -> Annotations {
         cx.facts.observed.pods.iter().flatten().filter(|pod| pause.names(pod)).map(|pod| held(cx, pod)).collect();
     pods.sort_by(|a, b| a.uid.cmp(&b.uid));
     pods.truncate(MAX_LISTED);
+    let mut changes = claim.note_holders(&pause.findings, cx.now);
     if pods == claim.held_pods() {
-        return vec![];
+        return changes;
     }
-    let mut changes = add_forced(claim, claim.forced_pods_by(cx.now));
+    changes.extend(owners(cx, claim, cx.facts.observed.pods.iter().flatten().filter(|pod| pause.names(pod))));
+    changes.extend(add_forced(claim, claim.forced_pods_by(cx.now)));
     changes.push(if pods.is_empty() { (Annotation::HeldPods, None) } else { Annotation::HeldPods.json(&pods) });
     changes
 }
 
+/// A Deployment's replicas are moved one at a time, so the last may rightly wait for hours. This keeps it from paging.
+pub fn awaited_move(cx: Context, claim: &Claim, pause: &Pause) -> Annotations {
+    let noted = claim.meta.time(Annotation::AwaitedMoveAt).or(claim.meta.deleted).unwrap_or(cx.now);
+    let is_due = pause.wait == Wait::Move && pause.block.is_none() && cx.now.after(noted) > MOVE_EXCUSES_FOR / 2;
+    Vec::from_iter(is_due.then(|| Annotation::AwaitedMoveAt.at(cx.now)))
+}
+
 /// Written before the deletions, so that no crash leaves one out of the record.
-pub fn forced_pods(claim: &Claim, removals: &Removals) -> Annotations {
-    add_forced(claim, removals.forced().map(Pod::to_string).collect())
+pub fn forced_pods<'a>(cx: Context<'a>, claim: &Claim, removals: &Removals<'a>) -> Result<Annotations, Need> {
+    cx.require_owners(removals.forced())?;
+    let mut changes = add_forced(claim, removals.forced().map(Pod::to_string).collect());
+    changes.extend(owners(cx, claim, removals.forced()));
+    Ok(changes)
+}
+
+fn owners<'a>(cx: Context<'a>, claim: &Claim, pods: impl Iterator<Item = &'a Pod>) -> Annotations {
+    claim.note_owners(pods.filter_map(|pod| Some((pod.to_string(), printable(cx.owner_of(pod)?)))))
 }
 
 fn add_forced(claim: &Claim, pods: Vec<String>) -> Annotations {

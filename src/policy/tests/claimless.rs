@@ -40,6 +40,7 @@ fn a_command_waits_for_a_launch_that_may_be_its_orphans() {
         deadline: None,
         overrides_admission: true,
         recall: None,
+        roll: None,
     });
     assert!(waits_for(outcome(&facts), Wait::OrphanAge));
 }

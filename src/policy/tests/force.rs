@@ -4,7 +4,7 @@ use super::*;
 
 fn forcing() -> Policy {
     let mut policy = Policy { notify_after: mins(10_000), ..policy() };
-    policy.force.cluster.after = ForceAfter::Terminating(mins(120));
+    policy.force.cluster.after = After::Lasting(mins(120));
     policy
 }
 
@@ -26,7 +26,7 @@ fn held(since: Duration, edit: impl FnOnce(&mut Claim)) -> Facts {
 }
 
 fn warned(ago_by: Duration, pod: &str) -> impl FnOnce(&mut Claim) {
-    let warning = ForceWarning { at: ago(ago_by), pods: vec![pod.parse().unwrap()] };
+    let warning = ForceWarning::new(ago(ago_by), vec![pod.parse().unwrap()]);
     let notes =
         vec![Annotation::ForceWarning.json(&warning), Annotation::ForceTurn.at(NOW), Annotation::RemindedAt.at(NOW)];
     move |claim| claim.meta.annotate(&notes)
@@ -49,7 +49,7 @@ fn a_force_needs_both_its_times_and_a_week_old_claim_is_warned_first() {
 #[test]
 fn a_stopping_pod_is_given_until_the_deadline_before_karpenter_can_see_that() {
     let mut facts = held(mins(999), |claim| {
-        let warning = ForceWarning { at: ago(mins(999)), pods: vec![pod("web").uid, pod("slow").uid] };
+        let warning = ForceWarning::new(ago(mins(999)), vec![pod("web").uid, pod("slow").uid]);
         claim.meta.annotate(&vec![Annotation::ForceWarning.json(&warning), Annotation::ForceTurn.at(NOW)])
     });
     let slow = Pod { stopping_since: Some(ago(mins(10))), deleted: Some(NOW.plus(mins(50))), ..pod("slow") };
@@ -131,7 +131,7 @@ fn a_pod_whose_grace_period_would_be_cut_is_warned_too_and_only_once() {
         facts.observed.pods.as_mut().unwrap().push(other);
         let decision = decide(&facts, &forcing(), NOW).unwrap();
         let [Action::WarnTenants(events)] = decision.actions() else { panic!("{:?}", decision.actions()) };
-        assert!(events.iter().all(|(_, event)| event.once_for_its_reason));
+        assert!(events.iter().all(|(_, event)| event.gist.is_some()));
         events.len()
     };
     let slow = |grace| Pod { grace, ..pod("slow") };
@@ -180,4 +180,50 @@ fn a_force_is_not_sent_on_a_list_of_pods_from_before_a_freeze() {
     assert!(facts.send_by(&[Action::Force(vec![])]).is_some_and(|send_by| send_by < NOW));
     facts.forget_old_evidence(NOW);
     assert!(facts.observed.pods.is_none());
+}
+
+#[test]
+fn a_tenant_puts_a_force_off_only_to_a_time_within_max_delay_and_the_operators_window() {
+    // It is Friday, at 8:00 UTC.
+    let due = |window: &str, not_before: Option<&str>, wanted: Option<&str>| {
+        let mut policy = Policy { window: window.parse().unwrap(), ..forcing() };
+        policy.force.cluster.max_delay = mins(30 * 60);
+        let mut facts = held(mins(121), warned(mins(61), "web"));
+        let say = Say { not_before: not_before.map(Into::into), window: wanted.map(Into::into) };
+        facts.observed.says = Some([("default".into(), say)].into());
+        facts.answers.warned = Some((vec![pod("web").uid], true));
+        facts.answers.notified.insert(pod("web").uid, true);
+        match decide(&facts, &policy, NOW).unwrap().actions() {
+            [Action::Force(_), ..] => "now".into(),
+            [Action::Annotate(notes), ..] => {
+                let warning: ForceWarning = serde_json::from_str(notes[0].1.as_ref().unwrap()).unwrap();
+                warning.due.unwrap().strftime("%a %H:%M").to_string()
+            }
+            other => panic!("{other:?}"),
+        }
+    };
+    assert_eq!(due("always", Some("2027-01-15 12:00"), None), "Fri 12:00");
+    assert_eq!(due("always", Some("2027-01-01"), Some("7:00-9:00")), "now");
+    assert_eq!(due("always", Some("2027-01-15T12:00:00+01:00"), Some("7:00-9:00")), "Sat 07:00");
+    assert_eq!(due("always", None, Some("Sun")), "Sat 13:59");
+    assert_eq!(due("always", Some("soon"), Some("20:00-20:02")), "now");
+    assert_eq!(due("7:00-9:00", None, Some("8:30-12:00")), "Fri 08:30");
+    assert_eq!(due("7:00-9:00", Some("2030-01-01"), None), "Sat 08:44");
+    assert_eq!(due("Fri 7:00-9:00", None, Some("Sat")), "Fri 08:44");
+}
+
+#[test]
+fn a_further_pod_at_stake_gets_its_warning_but_does_not_start_max_delay_again() {
+    let mut policy = forcing();
+    policy.force.cluster.max_delay = mins(600);
+    let earlier =
+        ForceWarning { delay_from: Some(ago(mins(510))), ..ForceWarning::new(ago(mins(570)), vec![pod("other").uid]) };
+    let mut facts = held(mins(999), |claim| claim.meta.annotate(&vec![Annotation::ForceWarning.json(&earlier)]));
+    facts.observed.says =
+        Some([("default".into(), Say { not_before: Some("2099-01-01".into()), window: None })].into());
+    facts.answers.warned = Some((vec![pod("web").uid], true));
+    let decision = decide(&facts, &policy, NOW).unwrap();
+    let [Action::Annotate(notes), ..] = decision.actions() else { panic!("{:?}", decision.actions()) };
+    let warning: ForceWarning = serde_json::from_str(notes[0].1.as_ref().unwrap()).unwrap();
+    assert_eq!((warning.at, warning.due, warning.delay_from), (NOW, Some(NOW.plus(mins(90))), earlier.delay_from));
 }

@@ -8,6 +8,7 @@ fn moving(replicas: i64, since: Duration, ready: &[Duration]) -> Facts {
     let mut old = pod("web");
     old.labels.insert(MOVING.into(), lineage.hash.clone());
     let open = Move {
+        owner: None,
         pod: old.name.clone(),
         uid: old.uid.clone(),
         lineage: lineage.clone(),
@@ -31,7 +32,8 @@ fn moving(replicas: i64, since: Duration, ready: &[Duration]) -> Facts {
     };
     deployment.pods = ready.iter().map(replica).collect();
 
-    let mut facts = with_pods(deleting(mins(90), running(), |_| {}), vec![old]);
+    let excuse = |claim: &mut Claim| claim.meta.annotate(&vec![Annotation::AwaitedMoveAt.at(NOW)]);
+    let mut facts = with_pods(deleting(mins(90), running(), excuse), vec![old]);
     Arc::make_mut(facts.observed.node.as_mut().unwrap()).meta.annotate(&vec![Annotation::of_moves(&[open])]);
     facts.observed.moves.parents.insert(lineage, Parent::Deployment(Box::new(deployment)));
     facts
@@ -49,6 +51,14 @@ fn a_slow_move_is_no_stall_and_is_never_taken_over() {
     let facts = moving(1, mins(9), &[]);
     assert!(waits_for(outcome(&facts), Wait::Move));
     assert_eq!(actions(&facts, Mode::Assist), [""; 0]);
+}
+
+#[test]
+fn a_long_wait_for_a_move_is_noted_on_the_claim_so_that_it_does_not_page() {
+    let mut facts = moving(1, mins(9), &[]);
+    Arc::make_mut(facts.observed.claim.as_mut().unwrap()).meta.annotations.remove(&Annotation::AwaitedMoveAt);
+    let decision = decide(&facts, &Policy { mode: Mode::Assist, ..policy() }, NOW).unwrap();
+    assert!(matches!(decision.actions(), [Action::Annotate(notes)] if *notes == [Annotation::AwaitedMoveAt.at(NOW)]));
 }
 
 #[test]

@@ -1,22 +1,19 @@
 //! Which Nodes could not be drained, from one look at each pod. It keeps only what it will report.
 
-mod moves;
 mod verdicts;
 
-pub use verdicts::{Bound, Prediction, Terms, Verdict};
+pub use verdicts::{Bound, Nodes, Prediction, Terms, Verdict};
 
+use super::movable::obstacle;
 use crate::{
-    model::{Budget, Coverage, Move, Node, Pod, Reading, Workload, WorkloadSpec},
+    model::{Budget, Budgets, Move, Node, Pod, Reading, Workload, WorkloadSpec},
     policy::{
         assess::{movable::Obstacle, steps::pods},
         facts::{Need, moves::MoveFacts},
     },
 };
 use jiff::Timestamp;
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 use verdicts::{Alike, Verdicts};
 
 /// What pods must share to have one verdict and one fix.
@@ -37,8 +34,7 @@ struct Likeness {
 pub type Specs = BTreeMap<(String, Workload), WorkloadSpec>;
 
 pub struct Forecast {
-    /// By namespace.
-    budgets: BTreeMap<String, Vec<Budget>>,
+    pub budgets: Budgets,
     now: Timestamp,
     suspects: BTreeMap<Likeness, Alike>,
     moves: Vec<Move>,
@@ -46,16 +42,7 @@ pub struct Forecast {
 }
 
 impl Forecast {
-    pub fn new(
-        nodes: BTreeMap<String, Terms>,
-        all_budgets: Vec<Budget>,
-        owner_label: Option<String>,
-        now: Timestamp,
-    ) -> Self {
-        let mut budgets: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for budget in all_budgets {
-            budgets.entry(budget.namespace.clone()).or_default().push(budget);
-        }
+    pub fn new(nodes: Nodes, budgets: Budgets, owner_label: Option<String>, now: Timestamp) -> Self {
         Self {
             budgets,
             now,
@@ -65,18 +52,11 @@ impl Forecast {
         }
     }
 
-    /// For a caller that goes through every pod of the cluster, and so need not ask for each budget's.
-    pub fn count(&mut self, pod: &Pod) {
-        for budget in self.budgets.get_mut(&pod.namespace).into_iter().flatten().filter(|budget| budget.covers(pod)) {
-            Arc::make_mut(budget.coverage.get_or_insert_with(Arc::<Coverage>::default)).add(pod);
-        }
-    }
-
     pub fn add(&mut self, pod: &Pod) {
         if !self.verdicts.is_about(&pod.node) || pod.is_finished() || pod.deleted.is_some() {
             return;
         }
-        let budgets = pods::budgets_of(pod, self.budgets.get(&pod.namespace).map_or(&[][..], Vec::as_slice));
+        let budgets = pods::budgets_of(pod, self.budgets.of(&pod.namespace));
         let may_be_held = match budgets[..] {
             [] => false,
             [only] => only.refuses(pod).is_some() || pod.workload.is_none() || pod.daemon,
@@ -107,7 +87,7 @@ impl Forecast {
     pub fn budgets_in_question(&mut self) -> Vec<&mut Budget> {
         let names = self.suspects.keys().flat_map(|one| one.budgets.iter().map(|name| (&one.namespace, name)));
         let names: BTreeSet<_> = names.collect();
-        self.budgets.values_mut().flatten().filter(|one| names.contains(&(&one.namespace, &one.name))).collect()
+        self.budgets.iter_mut().filter(|one| names.contains(&(&one.namespace, &one.name))).collect()
     }
 
     /// Those whose template may hold the `do-not-disrupt` of their pods, with their namespaces.
@@ -122,8 +102,7 @@ impl Forecast {
     }
 
     fn obstacle(&self, pod: &Pod, known: &MoveFacts) -> Result<Option<Obstacle>, Need> {
-        let budgets = self.budgets.get(&pod.namespace).map_or(&[][..], Vec::as_slice);
-        moves::obstacle(pod, budgets, &self.moves, known, self.now)
+        obstacle(pod, self.budgets.of(&pod.namespace), &self.moves, known, Timestamp::MIN, self.now)
     }
 
     /// By verdict, namespace and workload. `specs` are of the annotated workloads.
@@ -133,7 +112,7 @@ impl Forecast {
                 likeness.workload.clone().and_then(|workload| specs.get(&(likeness.namespace.clone(), workload)));
             let obstacle = self.obstacle(&alike.example, known);
             let obstacle = obstacle.unwrap_or_else(|need| Some(Obstacle::Unknown(format!("{need:?}"))));
-            let budgets = self.budgets.get(&likeness.namespace).map_or(&[][..], Vec::as_slice);
+            let budgets = self.budgets.of(&likeness.namespace);
             if obstacle.is_none() && self.moves.iter().any(|one| one.has_detached(&alike.example)) {
                 self.verdicts.note_move(&alike.example);
             } else {

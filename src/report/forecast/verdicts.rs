@@ -4,11 +4,14 @@ use crate::{
     model::{
         Budget, Closed, DO_NOT_DISRUPT, Finding, Node, Pod, Reading, Reason, Remedy, Uid, WorkloadSpec, printable,
     },
-    policy::assess::{
-        movable::Obstacle,
-        phase::PodCause,
-        steps::pods,
-        wording::{about_pod, finding_of_pod, ignored_annotation, kubectl, merge_patch},
+    policy::{
+        Moving,
+        assess::{
+            movable::Obstacle,
+            phase::PodCause,
+            steps::pods,
+            wording::{about_pod, finding_of_pod, ignored_annotation, kubectl, merge_patch},
+        },
     },
 };
 use jiff::Timestamp;
@@ -21,7 +24,7 @@ const STAYS: &str =
     "A drain does not wait for it: it tolerates the disruption taint or is static, so it ends with the instance";
 
 /// The worst first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display, strum::VariantArray)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Verdict {
@@ -37,6 +40,8 @@ pub enum Verdict {
     HoldsDrift,
     /// It looks like a protection, and holds nothing.
     Unprotected,
+    /// Manifests do not say how many pods there will be.
+    Unknown,
 }
 
 /// One cause in one workload, with one of its pods as the example.
@@ -48,6 +53,22 @@ pub struct Prediction {
     pub verdict: Verdict,
 }
 
+/// The Nodes that are checked.
+pub enum Nodes {
+    Named(BTreeMap<String, Terms>),
+    /// Where the claims are not known.
+    Any(Terms),
+}
+
+impl Nodes {
+    fn terms(&self, node: &str) -> Option<Terms> {
+        match self {
+            Self::Named(nodes) => nodes.get(node).copied(),
+            Self::Any(terms) => Some(*terms).filter(|_| !node.is_empty()),
+        }
+    }
+}
+
 /// What a Node's claim and NodePool say of its drain.
 #[derive(Clone, Copy)]
 pub struct Terms {
@@ -55,6 +76,12 @@ pub struct Terms {
     pub moves_pods: bool,
     /// Its NodePool's own table turns moving off.
     pub refuses_moves: bool,
+}
+
+impl Terms {
+    pub fn of(nodepool: Option<&str>, bound: Bound, moving: &Moving) -> Self {
+        Self { bound, moves_pods: moving.rule(nodepool).is_on, refuses_moves: moving.is_refused_by(nodepool) }
+    }
 }
 
 /// Whether a Node's claim will get a deadline.
@@ -126,7 +153,7 @@ struct Unreplaced {
 }
 
 pub struct Verdicts {
-    nodes: BTreeMap<String, Terms>,
+    nodes: Nodes,
     owner_label: Option<String>,
     now: Timestamp,
     predictions: BTreeMap<Key, Prediction>,
@@ -135,12 +162,12 @@ pub struct Verdicts {
 }
 
 impl Verdicts {
-    pub fn new(nodes: BTreeMap<String, Terms>, owner_label: Option<String>, now: Timestamp) -> Self {
+    pub fn new(nodes: Nodes, owner_label: Option<String>, now: Timestamp) -> Self {
         Self { nodes, owner_label, now, predictions: BTreeMap::new(), unreplaced: BTreeMap::new() }
     }
 
     pub fn is_about(&self, node: &str) -> bool {
-        self.nodes.contains_key(node)
+        self.nodes.terms(node).is_some()
     }
 
     pub fn judge_node(&mut self, Node { meta, do_not_disrupt, .. }: &Node) {
@@ -224,7 +251,7 @@ impl Verdicts {
     }
 
     fn note(&mut self, node: &str, finding: &Finding, verdict: Verdict) {
-        let Some(terms) = self.nodes.get(node) else { return };
+        let Some(terms) = self.nodes.terms(node) else { return };
         let is_refused = terms.refuses_moves && finding.movable == Some(true);
         let finding = if is_refused { &finding.clone().judged(Some(Obstacle::NodePoolRefuses)) } else { finding };
         let verdict = match verdict {

@@ -154,7 +154,7 @@ impl Script {
         let start = form.get("NextToken").map_or(0, |token| token.parse().unwrap());
         let size = form.get("MaxResults").map_or(usize::MAX, |size| self.page_size.unwrap_or(size.parse().unwrap()));
         let mut xml = String::from("<reservationSet>");
-        for (id, Machine { state, launched, tags, zone, .. }) in found.iter().skip(start).take(size) {
+        for (id, Machine { state, launched, tags, zone, image, .. }) in found.iter().skip(start).take(size) {
             let tags: String = tags
                 .iter()
                 .map(|(key, value)| format!("<item><key>{key}</key><value>{value}</value></item>"))
@@ -162,7 +162,7 @@ impl Script {
             let _ = write!(
                 xml,
                 "<item><instancesSet><item><instanceId>{id}</instanceId><instanceState>{}</instanceState><instanceType>m5.large</instanceType>\
-                 <imageId>ami-0123456789abcdef0</imageId><placement><availabilityZone>{zone}</availabilityZone></placement>\
+                 <imageId>{image}</imageId><placement><availabilityZone>{zone}</availabilityZone></placement>\
                  <launchTime>{launched}</launchTime><tagSet>{tags}</tagSet>{}</item></instancesSet></item>",
                 state_xml(state),
                 self.details

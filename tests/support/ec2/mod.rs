@@ -38,6 +38,7 @@ pub struct Machine {
     /// Karpenter's calls reach a server that does not know it.
     pub stale_for_karpenter: bool,
     pub zone: &'static str,
+    pub image: &'static str,
     pub terminated_at: Option<Instant>,
 }
 
@@ -70,6 +71,7 @@ impl Machine {
             aged_out: false,
             stale_for_karpenter: false,
             zone: "us-west-2a",
+            image: catalogue::IMAGE,
             terminated_at: None,
         }
     }

@@ -19,8 +19,11 @@ struct Case<'a> {
 }
 
 /// What a budget of the workload's own must ask for, for its pods to go.
+#[derive(strum::Display)]
 enum OpenLimit {
+    #[strum(to_string = "maxUnavailable: 1")]
     OneAtATime,
+    #[strum(to_string = "minAvailable: {0}")]
     MinAvailable(i64),
 }
 
@@ -30,7 +33,8 @@ pub fn opening(pod: &Pod, budget: &Budget, closed: Closed) -> Option<Remedy> {
     match closed {
         Closed::OthersUnready | Closed::InUse => None,
         Closed::PodUnready if case.is_own() && budget.manager.is_none() => {
-            case.patch_budget(json!({"unhealthyPodEvictionPolicy": "AlwaysAllow"}))
+            let change = "Set unhealthyPodEvictionPolicy to AlwaysAllow";
+            case.patch_budget(json!({"unhealthyPodEvictionPolicy": "AlwaysAllow"}), change)
         }
         Closed::PodUnready => kubectl(pod, &["delete", &format!("pod/{}", pod.name)]),
         Closed::NoSpare => case.scale_up().or_else(|| case.relax()),
@@ -74,15 +78,16 @@ impl<'a> Case<'a> {
         let wanted = (added <= MOST_REPLICAS_ADDED).then_some(spec.replicas + added)?;
         match &spec.scaler {
             // If it has grown by the time that this is run, it is not shrunk.
-            Scaler::Nothing => kubectl(
-                self.pod,
-                &[
-                    "scale",
-                    &workload.path(),
-                    &format!("--replicas={wanted}"),
-                    &format!("--current-replicas={}", spec.replicas),
-                ],
-            ),
+            Scaler::Nothing => {
+                let (to, from) = (format!("--replicas={wanted}"), format!("--current-replicas={}", spec.replicas));
+                let remedy = kubectl(self.pod, &["scale", &workload.path(), &to, &from])?;
+                Some(remedy.editing(
+                    &workload.kind,
+                    &workload.name,
+                    "spec.replicas",
+                    &format!("Set replicas to {wanted}"),
+                ))
+            }
             Scaler::Autoscaler(autoscaler) if autoscaler.manager.is_none() => {
                 let Autoscaler { name, least, most, .. } = autoscaler;
                 let patch = json!([
@@ -91,7 +96,10 @@ impl<'a> Case<'a> {
                     {"op": "add", "path": "/spec/maxReplicas", "value": wanted.max(*most)},
                     {"op": "add", "path": "/spec/minReplicas", "value": wanted.max(*least)},
                 ]);
-                json_patch(self.pod, &format!("hpa/{name}"), patch)
+                let both = if wanted > *most { " and maxReplicas" } else { "" };
+                let change = format!("Set minReplicas{both} to {}", wanted.max(*least));
+                let remedy = json_patch(self.pod, &format!("hpa/{name}"), patch)?;
+                Some(remedy.editing("HorizontalPodAutoscaler", name, "spec.minReplicas", &change))
             }
             Scaler::Autoscaler(_) | Scaler::Unknown => None,
         }
@@ -107,7 +115,7 @@ impl<'a> Case<'a> {
             if !self.pod.ready {
                 spec["unhealthyPodEvictionPolicy"] = "AlwaysAllow".into();
             }
-            return self.patch_budget(spec);
+            return self.patch_budget(spec, &format!("Make its only limit {}", self.open_limit()));
         }
         if !self.others_lose_nothing() {
             return None;
@@ -119,10 +127,9 @@ impl<'a> Case<'a> {
         };
         let (ours, _) = self.own.told_from(&self.others)?;
         let (name, selector) = (format!("{}-own", self.pod.workload.as_ref()?.name), self.narrowed(ours));
-        Remedy::in_turn([
-            self.exclude(),
-            kubectl(self.pod, &["create", "pdb", &name, &format!("--selector={selector}"), &limit]),
-        ])
+        let creation = kubectl(self.pod, &["create", "pdb", &name, &format!("--selector={selector}"), &limit])?;
+        let change = format!("Add a budget {name} with {} that selects {selector}", self.open_limit());
+        Remedy::in_turn([self.exclude(), Some(self.editing_budget(creation, "kind", &change))])
     }
 
     fn open_limit(&self) -> OpenLimit {
@@ -142,7 +149,8 @@ impl<'a> Case<'a> {
             return None;
         }
         if self.is_own() && self.budget.manager.is_none() {
-            return kubectl(self.pod, &["delete", &format!("pdb/{}", self.budget.name)]);
+            let deletion = kubectl(self.pod, &["delete", &format!("pdb/{}", self.budget.name)])?;
+            return Some(self.editing_budget(deletion, "kind", "Remove this budget"));
         }
         // Others that are under both are held as it is.
         self.exclude().filter(|_| self.others_lose_nothing() || self.others.are_all_selected_by(&kept.selector))
@@ -162,15 +170,22 @@ impl<'a> Case<'a> {
             {"op": "test", "path": "/metadata/generation", "value": self.budget.generation},
             {"op": "add", "path": "/spec/selector/matchExpressions", "value": expressions},
         ]);
-        json_patch(self.pod, &format!("pdb/{}", self.budget.name), patch).filter(|_| self.budget.manager.is_none())
+        let remedy = json_patch(self.pod, &format!("pdb/{}", self.budget.name), patch);
+        let change = format!("Set its selector's matchExpressions to {}", json!(expressions));
+        Some(self.editing_budget(remedy.filter(|_| self.budget.manager.is_none())?, "spec.selector", &change))
     }
 
     fn narrowed(&self, by: Expression) -> Selector {
         self.budget.selector.clone().into_iter().chain([by]).collect()
     }
 
-    fn patch_budget(&self, spec: Value) -> Option<Remedy> {
-        merge_patch(self.pod, &format!("pdb/{}", self.budget.name), spec).filter(|_| self.budget.manager.is_none())
+    fn patch_budget(&self, spec: Value, change: &str) -> Option<Remedy> {
+        let remedy = merge_patch(self.pod, &format!("pdb/{}", self.budget.name), spec);
+        Some(self.editing_budget(remedy.filter(|_| self.budget.manager.is_none())?, self.budget.limit.field(), change))
+    }
+
+    fn editing_budget(&self, remedy: Remedy, field: &'static str, change: &str) -> Remedy {
+        remedy.editing("PodDisruptionBudget", &self.budget.name, field, change)
     }
 }
 

@@ -53,7 +53,7 @@ pub fn quoted(text: &str) -> String {
 
 /// The finding of a pod, with what has come of its last move.
 pub fn with_last_move(cx: Context, pod: &Pod, finding: Finding) -> Finding {
-    let Some(last) = cx.facts.nodes().flat_map(|node| node.moves()).find(|listed| listed.uid == pod.uid) else {
+    let Some(last) = cx.facts.moves().find(|listed| listed.uid == pod.uid) else {
         return finding;
     };
     // Until its ReplicaSet has adopted it again, it looks like a bare pod, whose fix would be the wrong one.

@@ -5,7 +5,7 @@
 
 use super::event;
 use crate::{
-    model::{Deployment, Eviction, Lineage, Move, Pod, TimeExt},
+    model::{Deployment, Eviction, Lineage, Move, Pod, TimeExt, printable},
     policy::{
         action::{Action, KubeEvent},
         assess::{
@@ -22,8 +22,13 @@ pub fn begin(cx: Context, plan: Plan) -> Planned {
     if !matches!(&plan.then, Then::Pause(pause) if pause.wait == Wait::Move) {
         return Ok(plan);
     }
+    begin_among(cx, moving::all(cx)?, plan)
+}
+
+/// The same, for a caller that has picked the pods itself.
+pub fn begin_among(cx: Context, moves: Vec<(&Pod, Stage)>, plan: Plan) -> Planned {
     let mut due = vec![];
-    for (pod, stage) in moving::all(cx)? {
+    for (pod, stage) in moves {
         if let Stage::Due(deployment) = stage {
             due.push((pod, deployment));
         }
@@ -41,6 +46,7 @@ pub fn begin(cx: Context, plan: Plan) -> Planned {
     if !cx.facts.observed.moves.restraints_are_fresh {
         return Err(Need::FreshRestraints);
     }
+    cx.require_owners(due.iter().map(|(pod, _)| *pod))?;
     let mut actions = list(cx, &due);
     if actions.is_empty() {
         actions = detach(cx, &due)?;
@@ -73,6 +79,7 @@ fn new_move(cx: Context, pod: &Pod, lineage: Lineage, deployment: &Deployment) -
         uid: pod.uid.clone(),
         lineage,
         deployment_uid: deployment.uid.clone(),
+        owner: cx.owner_of(pod).map(printable),
         replicas: deployment.replicas,
         since: cx.now,
         until: cx.now.plus(cx.move_rule().timeout),

@@ -7,7 +7,7 @@ use crate::{
             steps::moving,
             wording::{quoted, why_not_replaced},
         },
-        facts::{Need, context::Context, moves::Recall},
+        facts::{Need, context::Context},
     },
 };
 use jiff::Timestamp;
@@ -36,7 +36,8 @@ pub fn next_for(cx: Context, one: &Move, pod: &Pod) -> Result<Course, Need> {
     let parent = cx.parent(&one.lineage)?;
     let course = unwanted.unwrap_or_else(|| while_detached(cx, one, parent));
     // Were it put back, its ReplicaSet would remove one pod while the open budget let another be evicted.
-    let may_be_evicted = node_must_go(cx) && !cx.is_do_not_disrupt(pod) && cx.facts.eviction(pod).is_none();
+    let was_to_go = node_must_go(cx) || cx.facts.nodes().any(|node| node.roll().is_some());
+    let may_be_evicted = was_to_go && !cx.is_do_not_disrupt(pod) && cx.facts.eviction(pod).is_none();
     let evicts = matches!(course, Course::CallOff(_)) && may_be_evicted && moving::is_replaced(one, parent, cx.now);
     Ok(if evicts { Course::Evict } else { course })
 }
@@ -46,15 +47,11 @@ fn call_off(cx: Context, why: &str, failed: bool) -> Course {
 }
 
 fn node_must_go(cx: Context) -> bool {
-    cx.facts.claim().is_none_or(Claim::is_terminating)
+    cx.facts.claim().is_none_or(Claim::is_terminating) || cx.open_roll().is_some()
 }
 
 fn why_unwanted(cx: Context, open: &Move, pod: &Pod) -> Result<Option<&'static str>, Need> {
-    let is_recalled = cx.facts.order.as_ref().is_some_and(|order| match order.recall {
-        Some(Recall::All) => true,
-        Some(Recall::Own) => open.by.as_ref() == Some(&order.by),
-        None => false,
-    });
+    let is_recalled = cx.facts.order.as_ref().is_some_and(|order| order.recalls(open.by.as_ref()));
     // A command and the fleet have settings of their own, so neither turns off the other's moves.
     let is_fleets_own = cx.facts.order.is_none() && open.by.is_none();
     if is_fleets_own && cx.facts.claim().is_none() {

@@ -7,7 +7,7 @@ mod begin;
 mod course;
 mod settle;
 
-pub use begin::begin;
+pub use begin::{begin, begin_among};
 pub use settle::settle;
 
 use crate::{

@@ -52,7 +52,7 @@ fn update_list(cx: Context, node: &Node) -> Result<Vec<Action>, Need> {
         let Some(pod) = pod.filter(|pod| is_running(cx, pod)) else {
             if one.is_open() && was_detached {
                 let result = result_of(cx, &one)?;
-                moved.extend((result == MoveResult::Moved).then(|| format!("{}/{}", one.lineage.namespace, one.pod)));
+                moved.extend((result == MoveResult::Moved).then(|| one.clone()));
                 reports.push(report_end(&one, result, node));
             }
             continue;
@@ -72,7 +72,10 @@ fn update_list(cx: Context, node: &Node) -> Result<Vec<Action>, Need> {
         return Ok(vec![]);
     }
     let for_the_record = cx.facts.claim().filter(|_| !moved.is_empty()).map(|claim| {
-        Action::Annotate(vec![Annotation::MovedPods.json(&listed(claim.moved_pods().into_iter().chain(moved)))])
+        let name = |one: &Move| format!("{}/{}", one.lineage.namespace, one.pod);
+        let mut changes = claim.note_owners(moved.iter().filter_map(|one| Some((name(one), one.owner.clone()?))));
+        changes.push(Annotation::MovedPods.json(&listed(claim.moved_pods().into_iter().chain(moved.iter().map(name)))));
+        Action::Annotate(changes)
     });
     // The reports come last, so that only the replica whose list was written makes them.
     Ok(for_the_record.into_iter().chain([Action::ListMoves(node.meta.name.clone(), kept)]).chain(reports).collect())

@@ -1,4 +1,4 @@
-//! Which of the pods that a forecast finds held could be moved.
+//! Which of the pods that a report finds held could be moved.
 
 use crate::{
     model::{Budget, Move, Pod, Reading},
@@ -12,12 +12,14 @@ use crate::{
 };
 use jiff::Timestamp;
 
-/// `None` where nothing is in the way. `listed` are the moves on the Nodes that are checked.
+/// `None` where nothing is in the way. `listed` are the moves on the Nodes that are checked. Those that
+/// failed before `failures_from` do not count.
 pub fn obstacle(
     pod: &Pod,
     budgets: &[Budget],
     listed: &[Move],
     known: &MoveFacts,
+    failures_from: Timestamp,
     now: Timestamp,
 ) -> Result<Option<Obstacle>, Need> {
     if let Some(own) = listed.iter().find(|one| one.has_detached(pod)) {
@@ -31,7 +33,7 @@ pub fn obstacle(
     if of_deployment().any(Move::is_open) {
         return Ok(None);
     }
-    if let Some(failure) = of_deployment().find_map(|one| recent_failure(one, Timestamp::MIN, now)) {
+    if let Some(failure) = of_deployment().find_map(|one| recent_failure(one, failures_from, now)) {
         return Ok(Some(failure));
     }
     Ok(Case { pod, lineage, budget, budgets, now }.judge(known)?.err())
