@@ -66,11 +66,14 @@ ec2:
 settings: {}
 # The [interruptions] table, such as {rebalance: delete, nodepools: {batch: {spot: delete-with-deadline}}}.
 interruptions: {}
-# A NodePool's own force_after, warn_before, force_grace or force_limit, such as {nodepools: {db: {force_after: "off"}}}.
+# A NodePool's own force_after, warn_before, force_grace, force_limit, max_delay or window,
+# such as {nodepools: {db: {force_after: "off"}}}.
 force: {}
 # A NodePool's own move_pods or move_timeout, such as {nodepools: {db: {move_pods: false}}}.
 # Where move_pods is on, here or in `settings`, the chart grants the right to patch pods and limits it by a policy.
 move: {}
+# A NodePool's own roll_after, roll_limit, roll_timeout or window, such as {nodepools: {web: {roll_after: 1h}}}.
+roll: {}
 # A Secret with the URL to post to.
 webhook:
   secretName: ""

@@ -1,12 +1,9 @@
-# Every replica exports each gauge, so gauges take the max and counters the sum.
+# Several replicas may export a gauge, so gauges take the max and counters the sum.
 groups:
   - name: nodeclaim-reaper
     rules:
-      # The replicas of a Deployment are moved one at a time, which may rightly take longer.
       - alert: ReaperTerminationStuck
-        expr: |
-          max by (cluster) (reaper_oldest_termination_seconds) > 3600
-          unless (max by (cluster) (reaper_moves_in_flight) > 0 unless max by (cluster) (reaper_claims_blocked) > 0)
+        expr: max by (cluster) (reaper_oldest_stuck_seconds) > 3600
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -29,6 +26,16 @@ groups:
         annotations:
           summary: Pods of namespace {{ $labels.pod_namespace }} keep Nodes of {{ $labels.cluster }} from being removed.
           runbook_url: docs/runbook.md#reapernamespaceblockstermination
+      # An empty namespace means that the Node or its NodePool holds it.
+      - alert: ReaperDriftHeld
+        expr: max by (cluster, nodepool, pod_namespace, reason) (reaper_oldest_held_drift_seconds) > 3 * 86400
+        for: 1h
+        labels:
+          severity: warning
+          namespace: "{{ $labels.pod_namespace }}"
+        annotations:
+          summary: A Node of {{ $labels.cluster }} drifted over three days ago, and {{ $labels.reason }} holds it.
+          runbook_url: docs/runbook.md#reaperdriftheld
       # A Deployment whose move has failed is tried again after an hour.
       - alert: ReaperMovesFailing
         expr: sum by (cluster) (increase(reaper_moves_total{result="failed"}[2h])) >= 2

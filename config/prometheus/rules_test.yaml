@@ -3,8 +3,8 @@ rule_files: [rules.yaml]
 tests:
   - interval: 1m
     input_series:
-      - {series: 'reaper_oldest_termination_seconds{cluster="blue",instance="a"}', values: 3000+60x60}
-      - {series: 'reaper_oldest_termination_seconds{cluster="blue",instance="b"}', values: 3000+60x60}
+      - {series: 'reaper_oldest_stuck_seconds{cluster="blue",instance="a"}', values: 3000+60x60}
+      - {series: 'reaper_oldest_stuck_seconds{cluster="blue",instance="b"}', values: 3000+60x60}
     alert_rule_test:
       - {alertname: ReaperTerminationStuck, eval_time: 10m, exp_alerts: []}
       - alertname: ReaperTerminationStuck
@@ -189,17 +189,19 @@ tests:
             exp_annotations:
               summary: Moves of pods in blue keep failing.
               runbook_url: docs/runbook.md#reapermovesfailing
+  # The leader changes, and the series with it.
   - interval: 1m
     input_series:
-      - {series: 'reaper_oldest_termination_seconds{cluster="blue"}', values: 4000+60x60}
-      - {series: 'reaper_moves_in_flight{cluster="blue"}', values: 1x60}
-      - {series: 'reaper_claims_blocked{cluster="blue",reason="Stalled"}', values: 0x30 1x30}
+      - series: 'reaper_oldest_held_drift_seconds{cluster="blue",instance="a",nodepool="web",pod_namespace="shop",reason="DoNotDisrupt"}'
+        values: 258600+60x40 stale
+      - series: 'reaper_oldest_held_drift_seconds{cluster="blue",instance="b",nodepool="web",pod_namespace="shop",reason="DoNotDisrupt"}'
+        values: _x41 261060+60x60
     alert_rule_test:
-      - {alertname: ReaperTerminationStuck, eval_time: 25m, exp_alerts: []}
-      - alertname: ReaperTerminationStuck
-        eval_time: 40m
+      - {alertname: ReaperDriftHeld, eval_time: 65m, exp_alerts: []}
+      - alertname: ReaperDriftHeld
+        eval_time: 75m
         exp_alerts:
-          - exp_labels: {cluster: blue, severity: warning}
+          - exp_labels: {cluster: blue, nodepool: web, pod_namespace: shop, namespace: shop, reason: DoNotDisrupt, severity: warning}
             exp_annotations:
-              summary: A claim of blue has been terminating for over an hour.
-              runbook_url: docs/runbook.md#reaperterminationstuck
+              summary: A Node of blue drifted over three days ago, and DoNotDisrupt holds it.
+              runbook_url: docs/runbook.md#reaperdriftheld

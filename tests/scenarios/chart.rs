@@ -74,7 +74,7 @@ async fn the_chart_grants_observe_only_reads() {
     world.env.remove("REAPER_CONFIG");
     world.ec2.edit(&claim.instance, |machine| machine.denied = true);
     let report = world.cli("doctor").await.expect(0, &["Inferred --cluster-name blue"]).stdout;
-    assert!(report.contains("read-only; that is enough for status, check, sweep"), "{report}");
+    assert!(report.contains("read-only; that is enough for status, check, drift, sweep"), "{report}");
     for command in ["status", "check", "sweep"] {
         world.cli(command).await.expect(0, &[]);
     }

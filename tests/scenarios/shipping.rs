@@ -172,5 +172,11 @@ async fn the_reference_pages_match_the_product() {
 
 #[tokio::test]
 async fn the_workflows_lint() {
-    run("packaging", "actionlint", ".github/workflows/release.yml .github/workflows/test.yml").await.expect(0, &[]);
+    run(
+        "packaging",
+        "actionlint",
+        ".github/workflows/release.yml .github/workflows/test.yml config/ci/check-manifests.yml",
+    )
+    .await
+    .expect(0, &[]);
 }

@@ -42,18 +42,18 @@ labels:
 {{- end }}
 
 {{- define "reaper.rules" -}}
-{{- range $key, $value := omit . "nodepools" "interruptions" "force" "move" }}
+{{- range $key, $value := omit . "nodepools" "interruptions" "force" "move" "roll" }}
 {{ $key }} = {{ toJson $value }}
 {{- end }}
 {{- end }}
 
-{{/* The tables [interruptions], [force] and [move] of .of, with .prefix before their names. */}}
+{{/* The tables [interruptions], [force], [move] and [roll] of .of, with .prefix before their names. */}}
 {{- define "reaper.tables" -}}
 {{- with .of.interruptions }}
 [{{ $.prefix }}interruptions]
 {{- include "reaper.rules" . }}
 {{- end }}
-{{- range $table := list "interruptions" "force" "move" }}
+{{- range $table := list "interruptions" "force" "move" "roll" }}
 {{- range $pool, $rules := (index $.of $table).nodepools }}
 [{{ $.prefix }}{{ $table }}.nodepools.{{ toJson $pool }}]
 {{- include "reaper.rules" $rules }}

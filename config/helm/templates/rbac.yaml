@@ -21,6 +21,7 @@ kind: ClusterRole
 metadata: {name: {{ $name }}, labels: {{ $labels }}}
 rules:
   - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get, list, watch]}
+  - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [list]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
