@@ -13,11 +13,6 @@ fn was_ever_blocked(world: &World, claim: &Claim) -> bool {
     world.history(claim).versions.iter().any(|version| condition_of(version, "TerminationBlocked").is_some())
 }
 
-async fn record_of(reaper: &Replica, claim: &Claim) -> Value {
-    eventually("it has a record", async || reaper.records().into_iter().find(|record| record["name"] == claim.name))
-        .await
-}
-
 #[tokio::test]
 async fn every_kind_of_closed_budget_is_opened_by_a_move_with_no_dip_and_no_block() {
     let mut world = World::start().await;
@@ -106,7 +101,7 @@ async fn in_assist_karpenter_evicts_the_old_pod_and_a_healthy_termination_costs_
 
     apps.hold_back("web", false);
     world.until_released(&[&claims[0], &queued]).await;
-    let record = record_of(&reaper, &claims[0]).await;
+    let record = reaper.record_of(&claims[0]).await;
     assert_eq!((&record["finishedBy"], record["movedPods"].as_array().unwrap().len()), (&json!("karpenter"), 1));
     assert!(!was_ever_blocked(&world, &claims[0]) && !was_ever_blocked(&world, &queued));
     let is_eviction = |path: &str| path.ends_with("/eviction");
