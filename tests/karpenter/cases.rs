@@ -4,10 +4,8 @@ use crate::support::{
     apps::{App, Apps, app},
     cluster::{NODES, PODS},
     ec2::Machine,
-    eventually,
     objects::condition_of,
     real_karpenter::{Release, node},
-    reaper::Replica,
     secs, until,
     world::{Claim, World},
 };
@@ -24,11 +22,6 @@ async fn node_under_a_budget(world: &World, name: &str) -> Claim {
     let claim = node(world, name, Machine::default()).await;
     world.pinned_pod(name, name).await;
     claim
-}
-
-async fn record_of(reaper: &Replica, claim: &Claim) -> Value {
-    let find = async || reaper.records().into_iter().find(|record| record["name"] == claim.name);
-    eventually("it has a record", find).await
 }
 
 /// How often the condition has come, gone or changed.
@@ -53,7 +46,7 @@ pub async fn healthy_claims_cost_no_write_and_no_terminate(release: Release) {
     world.until_released(&[&quick, &slow]).await;
 
     for claim in [&quick, &slow] {
-        assert_eq!(record_of(&reaper, claim).await["finishedBy"], "karpenter");
+        assert_eq!(reaper.record_of(claim).await["finishedBy"], "karpenter");
     }
     assert!(reaper.metric(r#"redeliveries_total reason="Shutdown""#).await >= 1.0);
     assert_eq!((world.gateway.writes().len(), world.ec2.calls("TerminateInstances").len()), (0, 0));
@@ -74,7 +67,7 @@ pub async fn a_block_is_named_with_no_fight(release: Release) {
 
     world.unpin("web").await;
     world.until_released(&[&claim]).await;
-    let record = record_of(&reaper, &claim).await;
+    let record = reaper.record_of(&claim).await;
     assert_eq!((&record["blockedBy"], &record["finishedBy"]), (&json!(["PodDisruptionBudget"]), &json!("karpenter")));
     assert!(world.ec2.calls("TerminateInstances").is_empty());
 }
@@ -126,7 +119,7 @@ pub async fn an_instance_that_is_released_on_a_stale_not_found_is_ended(release:
     until("Karpenter lets the claim go", async || world.released_count() == 1).await;
     assert_eq!(world.ec2.state(&claim.instance), "running");
 
-    let record = record_of(&reaper, &claim).await;
+    let record = reaper.record_of(&claim).await;
     assert_eq!([&record["finishedBy"], &record["ending"]], ["reaper", "terminated"]);
     assert_eq!((world.ec2.state(&claim.instance), world.ec2.terminates_of(&claim.instance).len()), ("terminated", 1));
 }
@@ -140,7 +133,7 @@ pub async fn a_dead_instance_under_a_budget_is_released(release: Release) {
     world.until_blocked(&claim, "PodDisruptionBudget").await;
     world.ec2.set_state(&claim.instance, "terminated");
     world.until_released(&[&claim]).await;
-    assert_eq!(record_of(&reaper, &claim).await["finishedBy"], "reaper");
+    assert_eq!(reaper.record_of(&claim).await["finishedBy"], "reaper");
     assert!(world.cluster.list(NODES).await.is_empty() && world.ec2.calls("TerminateInstances").is_empty());
 }
 
@@ -176,7 +169,7 @@ pub async fn a_force_is_enforced_by_it(release: Release) {
     assert!(world.cluster.get(&format!("{PODS}/web")).await.unwrap()["metadata"]["deletionTimestamp"].is_null());
     world.until_released(&[&claim]).await;
 
-    let record = record_of(&reaper, &claim).await;
+    let record = reaper.record_of(&claim).await;
     assert_eq!([&record["finishedBy"], &record["deadlineSetBy"]], ["karpenter", "force_after"]);
     assert_eq!(record["forcedPods"], json!(["default/web"]));
     assert!(world.gateway.writes().iter().all(|write| write.method != "DELETE"));
@@ -199,7 +192,7 @@ pub async fn it_evicts_a_moved_pod_with_no_dip(release: Release) {
     for app in &all {
         world.until_pods_are(&app.name, app.replicas).await;
     }
-    let record = record_of(&reaper, claims[0]).await;
+    let record = reaper.record_of(claims[0]).await;
     assert_eq!((&record["finishedBy"], record["movedPods"].as_array().unwrap().len()), (&json!("karpenter"), 1));
     assert!(claims.iter().all(|claim| changes_of(&world, claim, "TerminationBlocked") == 0));
     assert!(world.gateway.writes().iter().all(|write| !write.path.ends_with("/eviction") && write.method != "DELETE"));
