@@ -27,6 +27,7 @@ const WORKLOADS: &[&str] = &[
     "held",
     "held_assist",
     "moves",
+    "roll",
     "burst",
     "lag",
     "drain",
@@ -37,6 +38,7 @@ const WORKLOADS: &[&str] = &[
     "trouble",
     "loaded",
     "check",
+    "costs",
     "audit",
     "clusters",
     "shutdown",
@@ -78,10 +80,13 @@ async fn run(names: &[String], field: &Field) {
                 }
             )*};
         }
-        measure!(field; tiers, hundred, wave, dead, race, healthy, held, held_assist, moves);
+        measure!(field; tiers, hundred, wave, dead, race, healthy, held, held_assist, moves, roll);
         measure!(&Rig::start().await; burst, lag, drain, foreign, replicas, bursts, scale);
         if wanted("audit") {
             workloads::audit(&mut report).await;
+        }
+        if wanted("costs") {
+            workloads::costs(&mut report).await;
         }
         if wanted("clusters") {
             workloads::clusters(&mut report).await;

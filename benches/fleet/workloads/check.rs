@@ -1,4 +1,4 @@
-//! `check` in a large cluster and in a tenth of it, beside listing the pods with kubectl.
+//! `check` and `drift` in a large cluster and in a tenth of it, beside listing the pods with kubectl.
 
 use crate::{
     real_size,
@@ -28,6 +28,7 @@ pub async fn check(report: &mut Report, runs: usize) {
     let mut world = World::around(Cluster::fresh().await, false).await;
     world.cluster.reusable = false;
     world.aim_at(&world.cluster.url(), ADMIN_TOKEN);
+    world.add_nodepools().await;
     let mut filled = 0;
     for nodes in [largest / 10, largest] {
         fill(&world, filled..nodes).await;
@@ -42,16 +43,19 @@ pub async fn check(report: &mut Report, runs: usize) {
                 &world.scratch.path("cache"),
             ]);
             let (listing, _) = timed(kubectl, 0).await;
-            let (checking, peak) = timed(world.command("check"), 1).await;
-            let mut add = |what, value, target| report.add(&format!("check, {nodes} Nodes: {what}"), value, target);
-            add("time, s", checking, Target::None);
-            add("time over kubectl's", checking / listing, Target::AtMost(1.5));
-            add("peak memory, MiB", peak, Target::AtMost(150.0));
+            for (command, status, times_kubectls) in [("check", 1, 1.5), ("drift", 0, 1.0)] {
+                let (time, peak) = timed(world.command(command), status).await;
+                let mut add =
+                    |what, value, target| report.add(&format!("{command}, {nodes} Nodes: {what}"), value, target);
+                add("time, s", time, Target::None);
+                add("time over kubectl's", time / listing, Target::AtMost(times_kubectls));
+                add("peak memory, MiB", peak, Target::AtMost(150.0));
+            }
         }
     }
 }
 
-/// Every twentieth budget is closed. No controller runs, so their status is written here.
+/// Every claim has drifted, and every twentieth budget is closed. No controller runs, so their status is written here.
 async fn fill(world: &World, nodes: std::ops::Range<usize>) {
     let node_name = |index: usize| format!("ip-10-20-{}-{}.us-west-2.compute.internal", index / 100, index % 100);
     let namespace = |index: usize| format!("team-{}", index / GROUP);
@@ -61,7 +65,8 @@ async fn fill(world: &World, nodes: std::ops::Range<usize>) {
     let (first, count) = (nodes.start, nodes.len());
     let create = async |index: usize| {
         let (name, app, namespace) = (node_name(index), format!("service-{index}"), namespace(index));
-        world.claim_with(&name, Machine::default(), real_size::claim(&name)).await;
+        let claim = world.node_with(&name, Machine::default(), real_size::claim(&name), real_size::node()).await;
+        world.set_drifted(&claim, Some(3600)).await;
         for replica in 0..PODS_A_NODE {
             let node = node_name(first + (index + replica) % count);
             world.cluster.create(&pods_in(&namespace), real_size::pod(&app, replica, &node)).await;
@@ -78,7 +83,7 @@ async fn fill(world: &World, nodes: std::ops::Range<usize>) {
 }
 
 /// The seconds that it takes, and its peak memory in MiB.
-async fn timed(mut command: Command, expected_status: i32) -> (f64, f64) {
+pub async fn timed(mut command: Command, expected_status: i32) -> (f64, f64) {
     let start = Instant::now();
     let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     let (status_file, mut peak) = (format!("/proc/{}/status", child.id()), 0.0);
