@@ -35,8 +35,7 @@ pub enum Broker {
 
 impl Rig {
     pub async fn start() -> Self {
-        let mut cluster = Cluster::fresh().await;
-        cluster.reusable = false;
+        let cluster = Cluster::fresh().await;
         Self::around(World::around(cluster, false).await).await
     }
 

@@ -54,7 +54,6 @@ async fn demo(options: Options) -> bool {
     println!("Starting a Kubernetes control plane, moto (SQS) and a scripted EC2 on loopback...");
     let start = Instant::now();
     let (mut cluster, moto) = tokio::join!(Cluster::fresh(), Moto::start());
-    cluster.reusable = false;
     let mut world = World::around(cluster, false).await;
     world.run_kubelet().await;
     world.add_nodepools().await;

@@ -148,7 +148,6 @@ impl Tofu {
 async fn the_terraform_example_installs_the_chart_on_a_queue_that_gets_each_event_and_destroys_both() {
     run("opentofu", "tofu", "fmt -check -diff -recursive config/terraform tests").await.expect(0, &[]);
     let (mut world, moto) = (World::start().await, Moto::start().await);
-    world.cluster.reusable = false;
     let mut tofu = Tofu::init(&world, &moto, "config/terraform/example").await;
     tofu.variables.extend([
         ("TF_VAR_cluster_name", "blue".into()),

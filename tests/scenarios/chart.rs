@@ -16,7 +16,6 @@ pub async fn kubectl(world: &World, line: &str) -> Ran {
     run("kubernetes", "kubectl", &line).await.expect(0, &[])
 }
 
-/// The cluster must not be used again.
 pub async fn apply_chart(world: &World, values: &str) {
     let manifest = world.scratch.write("chart.yaml", render(values).await.expect(0, &[]).stdout);
     let labels = json!({"pod-security.kubernetes.io/warn": "restricted"});
@@ -30,7 +29,6 @@ pub async fn install(world: &mut World, values: &str) {
 }
 
 async fn install_with(world: &mut World, values: &str) {
-    world.cluster.reusable = false;
     apply_chart(world, values).await;
     let token = kubectl(world, "-n reaper create token nodeclaim-reaper").await.stdout;
     let config = world.cluster.get("/api/v1/namespaces/reaper/configmaps/nodeclaim-reaper").await.unwrap();
@@ -213,8 +211,7 @@ async fn installed(world: &World, kinds: &str) -> Vec<Value> {
 
 #[tokio::test]
 async fn the_last_releases_chart_upgrades_and_keeps_its_objects_pods_and_settings() {
-    let mut world = World::start().await;
-    world.cluster.reusable = false;
+    let world = World::start().await;
     let values = "--set clusterName=blue,mode=own,queue=q,replicas=2,aws.roleArn=arn:aws:iam::1:role/a,\
         settings.concurrency=9,interruptions.rebalance=delete,extraEnv[0].name=A,extraEnv[0].value=b";
     let state = async || {
@@ -243,8 +240,7 @@ async fn the_last_releases_chart_upgrades_and_keeps_its_objects_pods_and_setting
 
 #[tokio::test]
 async fn the_values_that_charts_usually_take_reach_the_objects() {
-    let mut world = World::start().await;
-    world.cluster.reusable = false;
+    let world = World::start().await;
     let (digest, in_zone) = (format!("sha256:{}", "0".repeat(64)), json!({"key": "zone", "operator": "Exists"}));
     let terms = json!({"nodeSelectorTerms": [{"matchExpressions": [in_zone]}]});
     let values = json!({

@@ -19,8 +19,8 @@ async fn report(flags: &str) -> Ran {
 
 #[tokio::test]
 async fn a_fleets_log_says_who_held_a_node_for_how_long_and_whose_pods_were_moved_and_forced() {
-    let mut world = World::start().await;
-    let apps = Apps::start(&mut world).await;
+    let world = World::start().await;
+    let apps = Apps::start(&world).await;
     let mut claims = apps.deploy(&world, &[app("shop")]).await;
     world.cluster.patch("/api/v1/namespaces/shop", json!({"metadata": {"labels": {"team": "retail"}}})).await;
     world.namespace("jobs", json!({"team": "data"})).await;

@@ -9,7 +9,7 @@ const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 
 /// One Node for each thing that can hold drift, one that nothing holds, and one that is current.
 async fn stage() -> World {
-    let mut world = World::with_nodepools().await;
+    let world = World::with_nodepools().await;
     world.namespace("shop", json!({"team": "retail"})).await;
     world.node("current", plain()).await;
     world.pod("current", "current", do_not_disrupt()).await;

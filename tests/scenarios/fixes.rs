@@ -30,7 +30,7 @@ async fn spec_of(world: &World, collection: &str, name: &str) -> Value {
 
 #[tokio::test]
 async fn each_frees_its_node_in_the_cluster_that_was_read_and_costs_no_other_workload_its_budget() {
-    let (mut prod, staging) = (World::start().await, World::start().await);
+    let (prod, staging) = (World::start().await, World::start().await);
     add_context(&staging, &prod);
     prod.run_controllers_and(&[AUTOSCALING]);
     let _scheduler = prod.with_spare_node().await;
@@ -96,7 +96,7 @@ async fn each_frees_its_node_in_the_cluster_that_was_read_and_costs_no_other_wor
 
 #[tokio::test]
 async fn a_fix_that_another_has_outdated_changes_nothing() {
-    let mut world = World::start().await;
+    let world = World::start().await;
     world.namespace("shop", json!({})).await;
     world.node_with("a", plain(), json!({}), roomy("a")).await;
     let _scheduler = world.run_scheduler(|_| true).await;
@@ -117,7 +117,7 @@ async fn a_fix_that_another_has_outdated_changes_nothing() {
 
 #[tokio::test]
 async fn none_scales_down_or_leaves_a_database_less_guarded_than_one_pod_at_a_time() {
-    let mut world = World::start().await;
+    let world = World::start().await;
     world.node_with("a", plain(), json!({}), roomy("a")).await;
     let _scheduler = world.run_scheduler(|_| true).await;
     for name in ["degraded", "led", "grown", "mixed"] {

@@ -129,8 +129,7 @@ async fn check(world: &World, flags: &str) -> Ran {
 
 #[tokio::test]
 async fn every_never_sticks_and_nothing_that_it_passes_does() {
-    let mut world = World::start().await;
-    world.cluster.reusable = false;
+    let world = World::start().await;
     let mut random = fastrand::Rng::with_seed(13);
     let cases: Vec<_> = (0..WORKLOADS).map(|index| case(index, &mut random)).collect();
     let _scheduler = world.with_spare_node().await;
@@ -190,7 +189,7 @@ async fn every_never_sticks_and_nothing_that_it_passes_does() {
 
 #[tokio::test]
 async fn it_groups_by_workload_takes_a_selection_and_passes_once_its_fix_is_pasted() {
-    let mut world = World::start().await;
+    let world = World::start().await;
     world.namespace("shop", json!({"team": "payments"})).await;
     for name in ["a", "b"] {
         world.node_with(name, plain(), json!({}), roomy("ours")).await;

@@ -77,8 +77,7 @@ fn verdicts(ran: &Ran, untold: &BTreeSet<String>) -> BTreeSet<String> {
 
 #[tokio::test]
 async fn the_two_checks_agree_on_seeded_manifests() {
-    let mut world = World::start().await;
-    world.cluster.reusable = false;
+    let world = World::start().await;
     let mut random = Rng::with_seed(std::env::var("SEED").map_or(7, |seed| seed.parse().unwrap()));
     let (mut objects, mut pods) = (vec![], 0);
     for namespace in (0..NAMESPACES).map(|index| format!("n{index}")) {

@@ -16,7 +16,7 @@ fn was_ever_blocked(world: &World, claim: &Claim) -> bool {
 #[tokio::test]
 async fn every_kind_of_closed_budget_is_opened_by_a_move_with_no_dip_and_no_block() {
     let mut world = World::start().await;
-    let apps = Apps::start(&mut world).await;
+    let apps = Apps::start(&world).await;
     let three = |name, budget| App { replicas: 3, is_spread: true, budget, ..app(name) };
     let all = [
         app("one"),
@@ -68,8 +68,8 @@ async fn every_kind_of_closed_budget_is_opened_by_a_move_with_no_dip_and_no_bloc
 
 #[tokio::test]
 async fn in_assist_karpenter_evicts_the_old_pod_and_a_healthy_termination_costs_no_write() {
-    let mut world = World::start().await;
-    let apps = Apps::start(&mut world).await;
+    let world = World::start().await;
+    let apps = Apps::start(&world).await;
     let open = App { replicas: 2, is_spread: true, ..app("open") };
     let patient = App { spec: json!({"minReadySeconds": 1}), ..app("patient") };
     let web = App { replicas: 2, is_spread: true, budget: json!({"minAvailable": 2}), ..app("web") };
@@ -114,8 +114,8 @@ async fn in_assist_karpenter_evicts_the_old_pod_and_a_healthy_termination_costs_
 
 #[tokio::test]
 async fn observe_only_logs_a_move_a_nodepool_has_its_own_say_and_the_command_that_status_offers_works() {
-    let mut world = World::start().await;
-    let apps = Apps::start(&mut world).await;
+    let world = World::start().await;
+    let apps = Apps::start(&world).await;
     let claims = apps.deploy(&world, &[app("web"), app("db"), app("cache")]).await;
     for claim in &claims[1..] {
         let in_pool = json!({"metadata": {"labels": {"karpenter.sh/nodepool": claim.name}}});

@@ -87,8 +87,8 @@ async fn complete(world: &World, apps: &Apps) {
 
 #[tokio::test]
 async fn a_pod_that_a_rollout_would_not_treat_so_is_not_moved_and_check_and_status_say_why() {
-    let mut world = World::start().await;
-    let apps = Apps::start(&mut world).await;
+    let world = World::start().await;
+    let apps = Apps::start(&world).await;
     let (all, mut phrases): (Vec<_>, Vec<_>) = cases().into_iter().unzip();
     let (mut claims, ()) = tokio::join!(apps.deploy(&world, &all), bound_volume(&world, "disk"));
     complete(&world, &apps).await;
@@ -122,7 +122,7 @@ async fn a_pod_that_a_rollout_would_not_treat_so_is_not_moved_and_check_and_stat
 #[tokio::test]
 async fn the_chart_allows_only_the_patch_of_a_move_and_a_tenant_gains_nothing_by_our_label() {
     let mut world = World::start().await;
-    let apps = Apps::start(&mut world).await;
+    let apps = Apps::start(&world).await;
     let claims = apps.deploy(&world, &[app("web"), app("db")]).await;
     world.cli("doctor --move-pods").await.expect(0, &[]).stdout.find("nothing keeps these credentials").unwrap();
     install(&mut world, "--set mode=own,settings.move_pods=true").await;
@@ -172,8 +172,7 @@ async fn the_chart_allows_only_the_patch_of_a_move_and_a_tenant_gains_nothing_by
 
 #[tokio::test]
 async fn the_right_to_patch_pods_comes_with_moving_and_stays_while_a_move_is_open() {
-    let mut world = World::start().await;
-    world.cluster.reusable = false;
+    let world = World::start().await;
     let claim = world.node("a", plain()).await;
     let role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/ops-nodeclaim-reaper-moves";
     let policy = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies/ops-nodeclaim-reaper-moves";
@@ -198,8 +197,8 @@ async fn the_right_to_patch_pods_comes_with_moving_and_stays_while_a_move_is_ope
 
 #[tokio::test]
 async fn a_move_comes_before_a_force_and_admission_or_rbac_can_refuse_it() {
-    let mut world = World::start().await;
-    let apps = Apps::start(&mut world).await;
+    let world = World::start().await;
+    let apps = Apps::start(&world).await;
     let claims = apps.deploy(&world, &[app("web"), app(HOOKED), app("denied")]).await;
     let _webhook = world.denying_webhook().await;
     world.gateway.intercept(|method, path| (method == "PATCH" && path.starts_with(&pods_in("denied"))).then_some(403));

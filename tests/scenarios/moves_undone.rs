@@ -16,8 +16,8 @@ async fn replacement(world: &World, name: &str) -> Value {
 
 #[tokio::test]
 async fn a_replacement_that_does_not_come_up_undoes_the_move_and_the_block_says_why() {
-    let mut world = World::start().await;
-    let apps = Apps::start(&mut world).await;
+    let world = World::start().await;
+    let apps = Apps::start(&world).await;
     let all = [App { spec: also_on("nowhere", "no-such-label"), ..app("nowhere") }, app("quota"), app("crashing")];
     let claims = apps.deploy(&world, &all).await;
     world.allow_one_pod("quota").await;
@@ -62,8 +62,8 @@ async fn a_replacement_that_does_not_come_up_undoes_the_move_and_the_block_says_
 
 #[tokio::test]
 async fn a_change_in_mid_move_ends_with_exactly_the_pods_that_the_deployment_wants() {
-    let mut world = World::start().await;
-    let apps = Apps::start(&mut world).await;
+    let world = World::start().await;
+    let apps = Apps::start(&world).await;
     let names = ["rolled", "grown", "emptied", "deleted", "orphaned", "deadline", "annotated", "remade"];
     let claims = apps.deploy(&world, &names.map(app)).await;
     names.iter().for_each(|name| apps.hold_back(name, true));
@@ -116,8 +116,8 @@ async fn a_change_in_mid_move_ends_with_exactly_the_pods_that_the_deployment_wan
 /// Each life has a queue in memory, so every message dies with it.
 #[tokio::test]
 async fn a_kill_at_any_step_is_finished_or_undone_by_the_next_replica() {
-    let mut world = World::start().await;
-    let apps = Apps::start(&mut world).await;
+    let world = World::start().await;
+    let apps = Apps::start(&world).await;
     let names = ["listed", "detached", "called-off", "turned-off"];
     let claims = apps.deploy(&world, &names.map(app)).await;
     let life = async |nth: usize, flags: &str| world.run(&format!("--mode own --lease-name life-{nth} {flags}")).await;
@@ -169,8 +169,8 @@ async fn a_kill_at_any_step_is_finished_or_undone_by_the_next_replica() {
 
 #[tokio::test]
 async fn a_command_that_is_interrupted_or_times_out_puts_the_pod_back_and_put_back_does_after_a_kill() {
-    let mut world = World::start().await;
-    let apps = Apps::start(&mut world).await;
+    let world = World::start().await;
+    let apps = Apps::start(&world).await;
     apps.deploy(&world, &[app("web")]).await;
     apps.hold_back("web", true);
     let before = world.until_pods_are("web", 1).await;

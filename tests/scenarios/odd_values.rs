@@ -25,8 +25,7 @@ async fn a_date_beyond_our_range_stops_nothing_and_is_written_back_as_it_was() {
 
 #[tokio::test]
 async fn a_claim_from_before_karpenter_1_has_no_group_and_is_finished_like_any_other() {
-    let mut world = World::start().await;
-    world.cluster.reusable = false;
+    let world = World::start().await;
     // Only a conversion could make one under today's definition.
     let path = format!("{CRDS}/nodeclaims.karpenter.sh");
     let strict = world.cluster.get(&path).await.unwrap()["spec"]["versions"].take();
@@ -109,9 +108,7 @@ fn odd_like(old: &Value) -> Vec<Value> {
 
 #[tokio::test]
 async fn no_value_that_the_api_server_accepts_makes_an_object_unreadable() {
-    let (mut world, mut random) = (World::start().await, fastrand::Rng::with_seed(3));
-    // Some of these objects can never be patched, and so never cleared.
-    world.cluster.reusable = false;
+    let (world, mut random) = (World::start().await, fastrand::Rng::with_seed(3));
     let (mut accepted, mut claims) = (0, vec![]);
     for index in 0..25 {
         let (name, instance) = (format!("odd-{index}"), world.ec2.launch(plain()));

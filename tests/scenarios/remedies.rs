@@ -22,7 +22,7 @@ async fn paste_remedy(world: &World, claim: &Claim, reason: &str, why: &str) {
 
 #[tokio::test]
 async fn those_for_budgets() {
-    let mut world = World::start().await;
+    let world = World::start().await;
     world.namespace("shop", json!({})).await;
     let mut blocked = vec![];
     let unready = json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}});

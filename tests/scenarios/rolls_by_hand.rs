@@ -14,8 +14,8 @@ use crate::{
 
 #[tokio::test]
 async fn roll_previews_asks_once_and_frees_a_few_nodes_at_a_time_and_then_says_what_is_left() {
-    let mut world = World::with_nodepools().await;
-    let apps = Apps::start(&mut world).await;
+    let world = World::with_nodepools().await;
+    let apps = Apps::start(&world).await;
     let claims = apps.deploy(&world, &["a", "b", "c", "current", "theirs", "frozen"].map(app)).await;
     let [a, b, c, current, theirs, frozen] = refs(&claims)[..] else { unreachable!() };
     world.nodepool("frozen", json!([{"nodes": "0"}])).await;
@@ -55,8 +55,8 @@ async fn roll_previews_asks_once_and_frees_a_few_nodes_at_a_time_and_then_says_w
 
 #[tokio::test]
 async fn ctrl_c_and_a_timeout_undo_a_roll_and_put_back_does_after_a_kill() {
-    let mut world = World::with_nodepools().await;
-    let apps = Apps::start(&mut world).await;
+    let world = World::with_nodepools().await;
+    let apps = Apps::start(&world).await;
     let web = apps.deploy(&world, &[app("web")]).await.remove(0);
     world.set_drifted(&web, Some(60)).await;
     apps.hold_back("web", true);
@@ -213,8 +213,8 @@ async fn a_node_that_gains_a_pod_under_an_open_budget_before_its_turn_is_not_cor
 
 #[tokio::test]
 async fn a_move_whose_replacement_never_starts_puts_off_no_deadline() {
-    let mut world = World::with_nodepools().await;
-    let apps = Apps::start(&mut world).await;
+    let world = World::with_nodepools().await;
+    let apps = Apps::start(&world).await;
     let web = apps.deploy(&world, &[app("web")]).await.remove(0);
     world.set_drifted(&web, Some(60)).await;
     apps.hold_back("web", true);

@@ -18,7 +18,7 @@ use crate::{
 async fn two_replicas_roll_one_node_at_a_time_with_no_dip_through_a_kill_of_the_leader() {
     let mut world = World::with_nodepools().await;
     world.use_sqs().await;
-    let apps = Apps::start(&mut world).await;
+    let apps = Apps::start(&world).await;
     let claims = apps.deploy(&world, &["a", "b", "c", "young"].map(app)).await;
     for (claim, age) in claims.iter().zip([7200, 7100, 7000, 60]) {
         world.set_drifted(claim, Some(age)).await;

@@ -7,7 +7,7 @@ use crate::{
 
 #[tokio::test]
 async fn status_and_terminate_pick_the_same_claims_and_ask_once() {
-    let mut world = World::start().await;
+    let world = World::start().await;
     world.namespace("batch", json!({})).await;
     let in_pool = |pool: &str| json!({"metadata": {"labels": {"karpenter.sh/nodepool": pool}}});
     let budgeted =

@@ -24,7 +24,7 @@ fn messages(events: &[Value]) -> Vec<&str> {
 #[tokio::test]
 async fn check_works_with_rights_in_one_namespace_and_says_what_it_could_not_see() {
     let mut world = World::start().await;
-    let apps = Apps::start(&mut world).await;
+    let apps = Apps::start(&world).await;
     apps.deploy(&world, &[app("shop"), app("other")]).await;
     let in_full = world.cli("check -n shop -o json").await.expect(1, &["1 never"]);
     assert!(!in_full.stderr.contains("warning"));

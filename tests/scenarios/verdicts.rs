@@ -199,7 +199,7 @@ async fn forecast(world: &World) -> BTreeMap<Workload, Value> {
 
 #[tokio::test]
 async fn a_verdict_says_whether_an_eviction_is_refused_and_whether_that_lasts_and_its_fix_ends_it() {
-    let mut world = World::start().await;
+    let world = World::start().await;
     let mut random = fastrand::Rng::with_seed(std::env::var("SEED").map_or(7, |seed| seed.parse().unwrap()));
     let cases: Vec<_> = (0..CASES).map(|index| case(index, &mut random)).collect();
     let scale = json!({"scale": {"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"}});

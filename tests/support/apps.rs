@@ -132,8 +132,7 @@ impl Log {
 
 impl Apps {
     /// Also starts the control plane, with a spare Node for replacements.
-    pub async fn start(world: &mut World) -> Self {
-        world.cluster.reusable = false;
+    pub async fn start(world: &World) -> Self {
         let log = Arc::<Mutex<Log>>::default();
         let (pods, slices, starts) = (log.clone(), log.clone(), log.clone());
         world.cluster.watch(ALL_PODS, move |change, pod| pods.lock().note_pod(change, &pod)).await;

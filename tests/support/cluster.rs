@@ -1,11 +1,12 @@
-//! A real etcd and kube-apiserver. `controllers.rs` adds the rest of the control plane.
+//! A real kube-apiserver, on `etcd.rs`. `controllers.rs` adds the rest of the control plane.
 
 use super::{
+    etcd::{Contents, Etcd},
     exchange, http_client, http_get,
     process::{Process, Scratch, free_port, output_of, tool},
     repository, until,
 };
-use futures::{StreamExt, stream};
+use futures::StreamExt;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use std::{
@@ -33,6 +34,7 @@ pub const ADMIN_TOKEN: &str = "admin-token";
 pub const NOBODY_TOKEN: &str = "nobody-token";
 
 const AUTHENTICATOR: &str = "authenticator.kubeconfig";
+const CRD_KEYS: &str = "/registry/apiextensions.k8s.io/customresourcedefinitions/";
 
 /// How many this process has made, for the benchmark to tell them from the product's.
 pub static CALLS: AtomicUsize = AtomicUsize::new(0);
@@ -42,27 +44,27 @@ static IDLE: Mutex<Vec<Servers>> = Mutex::new(vec![]);
 
 struct Servers {
     api: Process,
-    etcd: Process,
-    ports: (u16, u16),
+    etcd: Etcd,
+    port: u16,
     scratch: Scratch,
+    /// What etcd held before any test. Only servers that have it are handed on.
+    at_first: Option<Contents>,
 }
 
 pub struct Cluster {
     servers: Option<Servers>,
     api: Api,
-    /// Cleared by a test that changes more than `clear` undoes.
-    pub reusable: bool,
 }
 
 /// Calls as the administrator.
 #[derive(Clone)]
 pub struct Api(pub kube::Client);
 
-fn start_api_server(scratch: &Scratch, (port, etcd): (u16, u16)) -> Process {
+fn start_api_server(scratch: &Scratch, port: u16, etcd: &Etcd) -> Process {
     let (key, tokens) = (scratch.path("accounts.key"), scratch.path("tokens.csv"));
     let mut server = tool("kubernetes", "kube-apiserver");
     server.args([
-        &format!("--etcd-servers=http://127.0.0.1:{etcd}"),
+        &format!("--etcd-servers={}", etcd.url),
         &format!("--secure-port={port}"),
         &format!("--cert-dir={}", scratch.path("certs")),
         &format!("--token-auth-file={tokens}"),
@@ -88,11 +90,26 @@ pub const API_SERVER_FLAGS: [&str; 5] = [
 ];
 
 impl Cluster {
+    /// One that holds what a fresh one does, and is handed on in its turn.
     pub async fn start() -> Self {
-        let Some(servers) = IDLE.lock().pop() else { return Self::fresh().await };
-        let cluster = Self::around(servers);
-        cluster.clear().await;
+        let idle = IDLE.lock().pop();
+        if let Some(servers) = idle {
+            return Self::around(servers).rewound().await;
+        }
+        let mut cluster = Self::fresh().await;
+        cluster.servers_mut().at_first = Some(cluster.servers().etcd.contents().await);
         cluster
+    }
+
+    async fn rewound(self) -> Self {
+        let servers = self.servers();
+        let removed = servers.etcd.rewind(servers.at_first.as_ref().unwrap()).await;
+        for definition in removed.iter().filter_map(|key| key.strip_prefix(CRD_KEYS)) {
+            let (plural, group) = definition.split_once('.').unwrap();
+            let is_gone = async || http_get(&self.0, &format!("/apis/{group}/v1/{plural}")).await.0 == 404;
+            until(&format!("{definition} is no longer served"), is_gone).await;
+        }
+        self
     }
 
     pub async fn fresh() -> Self {
@@ -102,18 +119,14 @@ impl Cluster {
 
     /// A fresh one with the definitions in these files.
     pub async fn with_crds(files: &[String]) -> Self {
-        let (scratch, ports) = (Scratch::new(), (free_port(), free_port()));
+        let (scratch, port) = (Scratch::new(), free_port());
         scratch.write("tokens.csv", format!("{ADMIN_TOKEN},admin,1,system:masters\n{NOBODY_TOKEN},nobody,2\n"));
         let mut openssl = tool("kubernetes", "openssl");
         openssl.args(["ecparam", "-name", "prime256v1", "-genkey", "-noout", "-out", &scratch.path("accounts.key")]);
         output_of(openssl).await;
-        let (clients, peers) = (format!("http://127.0.0.1:{}", ports.1), format!("http://127.0.0.1:{}", free_port()));
-        let mut etcd = tool("kubernetes", "etcd");
-        etcd.args(["--data-dir", &scratch.path("etcd"), "--unsafe-no-fsync", "--log-level=error"])
-            .args(["--listen-client-urls", &clients, "--advertise-client-urls", &clients, "--listen-peer-urls", &peers])
-            .args(["--initial-advertise-peer-urls", &peers, "--initial-cluster", &format!("default={peers}")]);
-        let etcd = Process::start(&mut etcd, &scratch.path("etcd.log"));
-        let mut cluster = Self::around(Servers { api: start_api_server(&scratch, ports), etcd, ports, scratch });
+        let etcd = Etcd::start(&scratch);
+        let api = start_api_server(&scratch, port, &etcd);
+        let mut cluster = Self::around(Servers { api, etcd, port, scratch, at_first: None });
         cluster.until_ready().await;
         for file in files {
             let crd = std::fs::read(file).unwrap_or_else(|error| panic!("cannot read {file}: {error}"));
@@ -125,20 +138,28 @@ impl Cluster {
     }
 
     fn around(servers: Servers) -> Self {
-        let api = Api(http_client(&format!("https://127.0.0.1:{}", servers.ports.0), Some(ADMIN_TOKEN)));
-        Self { servers: Some(servers), api, reusable: true }
+        let api = Api(http_client(&format!("https://127.0.0.1:{}", servers.port), Some(ADMIN_TOKEN)));
+        Self { servers: Some(servers), api }
+    }
+
+    fn servers(&self) -> &Servers {
+        self.servers.as_ref().unwrap()
+    }
+
+    fn servers_mut(&mut self) -> &mut Servers {
+        self.servers.as_mut().unwrap()
     }
 
     async fn until_ready(&mut self) {
-        let client = &self.api.0;
-        let ready = async || {
-            http_get(client, "/readyz").await.0 == 200 && http_get(client, "/api/v1/namespaces/default").await.0 == 200
-        };
-        self.servers.as_mut().unwrap().api.until_ready(ready).await;
+        let client = self.0.clone();
+        let namespaces = ["default", "kube-public", "kube-node-lease"].map(|name| format!("/api/v1/namespaces/{name}"));
+        for path in namespaces.iter().map(String::as_str).chain(["/readyz"]) {
+            self.servers_mut().api.until_ready(async || http_get(&client, path).await.0 == 200).await;
+        }
     }
 
     pub fn port(&self) -> u16 {
-        self.servers.as_ref().unwrap().ports.0
+        self.servers().port
     }
 
     pub fn url(&self) -> String {
@@ -146,59 +167,38 @@ impl Cluster {
     }
 
     pub fn process_ids(&self) -> [u32; 2] {
-        self.servers.as_ref().map(|servers| [servers.api.id(), servers.etcd.id()]).unwrap()
+        [self.servers().api.id(), self.servers().etcd.process.id()]
     }
 
     pub fn kill_api_server(&mut self) {
-        self.servers.as_mut().unwrap().api.kill();
+        self.servers_mut().api.kill();
     }
 
     pub async fn restart_api_server(&mut self) {
-        let servers = self.servers.as_mut().unwrap();
-        servers.api = start_api_server(&servers.scratch, servers.ports);
+        let servers = self.servers_mut();
+        servers.api = start_api_server(&servers.scratch, servers.port, &servers.etcd);
         self.until_ready().await;
     }
 
     /// Has tokens that it does not know reviewed there, as EKS does.
     pub async fn authenticate_by(&mut self, url: &str) {
-        self.reusable = false;
-        self.servers.as_ref().unwrap().scratch.write(AUTHENTICATOR, kubeconfig(url, "unused"));
+        self.servers_mut().at_first = None;
+        self.servers().scratch.write(AUTHENTICATOR, kubeconfig(url, "unused"));
         self.kill_api_server();
         self.restart_api_server().await;
     }
 
     /// Moves `creationTimestamp` or `deletionTimestamp` of a claim back, which only etcd lets anyone do.
     pub async fn backdate(&self, claim: &str, field: &str, seconds: i64) {
-        let etcd = async |arguments: &[&str]| {
-            let mut etcdctl = tool("kubernetes", "etcdctl");
-            etcdctl.arg(format!("--endpoints=127.0.0.1:{}", self.servers.as_ref().unwrap().ports.1)).args(arguments);
-            output_of(etcdctl).await
-        };
-        let key = format!("/registry/karpenter.sh/nodeclaims/{claim}");
-        let mut stored: Value = serde_json::from_str(&etcd(&["get", "--print-value-only", &key]).await).unwrap();
+        let (etcd, key) = (&self.servers().etcd, format!("/registry/karpenter.sh/nodeclaims/{claim}"));
+        let mut stored: Value = serde_json::from_slice(&etcd.get(&key).await).unwrap();
         stored["metadata"][field] = super::ago(seconds).into();
-        etcd(&["put", &key, &stored.to_string()]).await;
+        etcd.put(&key, stored.to_string().as_bytes()).await;
     }
 
     /// In PEM.
     pub fn certificates(&self) -> Vec<u8> {
-        std::fs::read(self.servers.as_ref().unwrap().scratch.path("certs/apiserver.crt")).unwrap()
-    }
-
-    async fn clear(&self) {
-        let makers = [WEBHOOKS, DEPLOYMENTS, REPLICA_SETS];
-        let others =
-            [CLAIMS, NODES, BUDGETS, ATTACHMENTS, VOLUME_CLAIMS, VOLUMES, LEASES, KARPENTER_LEASES, EVENTS, PODS];
-        for collection in makers.into_iter().chain(others) {
-            let remove = async |object: Value| {
-                let path = format!("{collection}/{}", object["metadata"]["name"].as_str().unwrap());
-                if object["metadata"]["finalizers"].is_array() {
-                    self.call("PATCH", &path, &json!({"metadata": {"finalizers": null}})).await;
-                }
-                self.call("DELETE", &path, &json!({"gracePeriodSeconds": 0})).await;
-            };
-            stream::iter(self.list(collection).await).for_each_concurrent(8, remove).await;
-        }
+        std::fs::read(self.servers().scratch.path("certs/apiserver.crt")).unwrap()
     }
 }
 
@@ -212,7 +212,8 @@ impl Deref for Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        if self.reusable && !std::thread::panicking() {
+        let servers = self.servers_mut();
+        if servers.at_first.is_some() && servers.api.exit_status().is_none() && !std::thread::panicking() {
             IDLE.lock().extend(self.servers.take());
         }
     }

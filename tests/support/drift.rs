@@ -51,12 +51,12 @@ pub fn states(drifts: &Value) -> BTreeMap<String, String> {
 impl World {
     /// With the NodePool `default`, whose budget lets every Node go.
     pub async fn with_nodepools() -> Self {
-        let mut world = Self::start().await;
+        let world = Self::start().await;
         world.add_nodepools().await;
         world
     }
 
-    pub async fn add_nodepools(&mut self) {
+    pub async fn add_nodepools(&self) {
         self.cluster.install_nodepools_and_classes().await;
         self.nodepool("default", json!([{"nodes": "100%"}])).await;
     }

@@ -11,6 +11,7 @@ pub mod controllers;
 pub mod drift;
 pub mod ec2;
 pub mod estate;
+pub mod etcd;
 pub mod fast_sqs;
 pub mod gateway;
 pub mod karpenter;

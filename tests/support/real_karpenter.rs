@@ -59,8 +59,7 @@ impl Release {
 
     /// With a NodePool and an EC2NodeClass. Claims must be made before `start`, or Karpenter would launch them.
     pub async fn world(&self, keep_versions: bool) -> World {
-        let mut cluster = Cluster::with_crds(&self.crds).await;
-        cluster.reusable = false;
+        let cluster = Cluster::with_crds(&self.crds).await;
         let world = World::around(cluster, keep_versions).await;
         world.run_kubelet().await;
         world.ec2.script().catalogue = Some(catalogue::answer);

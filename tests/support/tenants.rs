@@ -33,9 +33,7 @@ pub fn template(name: &str, place: &str) -> Value {
 }
 
 impl World {
-    /// No test can clean a namespace away, so the cluster is not used again.
-    pub async fn namespace(&mut self, name: &str, labels: Value) {
-        self.cluster.reusable = false;
+    pub async fn namespace(&self, name: &str, labels: Value) {
         self.cluster.create("/api/v1/namespaces", json!({"metadata": {"name": name, "labels": labels}})).await;
     }
 

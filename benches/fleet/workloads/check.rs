@@ -26,7 +26,6 @@ pub async fn check(report: &mut Report, runs: usize) {
     let largest: usize =
         std::env::var("CHECK_NODES").map_or(5000, |nodes| nodes.parse().expect("CHECK_NODES is a number"));
     let mut world = World::around(Cluster::fresh().await, false).await;
-    world.cluster.reusable = false;
     world.aim_at(&world.cluster.url(), ADMIN_TOKEN);
     world.add_nodepools().await;
     let mut filled = 0;

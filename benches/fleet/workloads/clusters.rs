@@ -29,8 +29,7 @@ type Placed<'a> = (&'a Site, Claim);
 pub async fn clusters(report: &mut Report) {
     let (cloud, sqs, mut sites) = (Cloud::start().await, FastSqs::start().await, vec![]);
     for index in 0..COUNT {
-        let (mut cluster, name) = (Cluster::fresh().await, format!("cluster-{index}"));
-        cluster.reusable = false;
+        let (cluster, name) = (Cluster::fresh().await, format!("cluster-{index}"));
         let mut world = World::around(cluster, false).await;
         world.aim_at(&world.cluster.url(), ADMIN_TOKEN);
         sites.push(Site::new(&cloud, world, (&name, &name, HOME)).await);

@@ -77,8 +77,8 @@ fn time_added(apps: &Apps, claim: &Claim, start: Instant) -> f64 {
 }
 
 async fn stage(field: &Field) -> (Rig, Apps, Vec<Claim>) {
-    let mut rig = field.rig().await;
-    let apps = Apps::start(&mut rig.world).await;
+    let rig = field.rig().await;
+    let apps = Apps::start(&rig.world).await;
     let (all, mut claims) = ((0..NODES).map(|index| app(&format!("app-{index}"))).collect::<Vec<_>>(), vec![]);
     for some in all.chunks(10) {
         claims.extend(apps.deploy(&rig.world, some).await);

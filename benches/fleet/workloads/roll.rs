@@ -41,8 +41,8 @@ pub async fn roll(field: &Field, report: &mut Report) {
 }
 
 async fn measure(field: &Field, case: Case, report: &mut Report) {
-    let mut rig = field.rig().await;
-    let apps = Apps::start(&mut rig.world).await;
+    let rig = field.rig().await;
+    let apps = Apps::start(&rig.world).await;
     let world = &rig.world;
     // 5 s more than the pods' own grace period, so that it adds little to the time.
     let claim = if case == Case::Graced { json!({"spec": {"terminationGracePeriod": "35s"}}) } else { json!({}) };

@@ -178,8 +178,7 @@ impl Seed {
 
 impl Cluster {
     /// Definitions that take any fields.
-    pub async fn install_nodepools_and_classes(&mut self) {
-        self.reusable = false;
+    pub async fn install_nodepools_and_classes(&self) {
         for (collection, kind) in [(NODE_POOLS, "NodePool"), (NODE_CLASSES, "EC2NodeClass")] {
             let [_, _, group, _, plural] = collection.split('/').collect::<Vec<_>>()[..] else { unreachable!() };
             let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
