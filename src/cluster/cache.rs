@@ -189,9 +189,9 @@ impl Cache {
     }
 
     /// The pool, with how its budgets are used now.
-    pub fn with_usage(&self, pool: &NodePool, now: Timestamp) -> NodePool {
+    pub fn with_usage(&self, pool: &NodePool, claims: &[Arc<Claim>], now: Timestamp) -> NodePool {
         let mut pool = NodePool { usage: Default::default(), ..pool.clone() };
-        for claim in self.claims.all().iter().filter(|claim| claim.nodepool.as_ref() == Some(&pool.name)) {
+        for claim in claims.iter().filter(|claim| claim.nodepool.as_ref() == Some(&pool.name)) {
             pool.usage.add(claim, self.node_of(claim).as_deref(), now);
         }
         pool

@@ -101,9 +101,10 @@ impl DriftSurvey {
         claims: impl Iterator<Item = &'a Claim>,
         now: Timestamp,
     ) -> BTreeMap<String, Room> {
+        let all = cache.claims.all();
         let room = |name: &str| match &self.nodepools {
             Ok(pools) => {
-                let pool = pools.iter().find(|pool| pool.name == name).map(|pool| cache.with_usage(pool, now));
+                let pool = pools.iter().find(|pool| pool.name == name).map(|pool| cache.with_usage(pool, &all, now));
                 Room::of(name, pool.as_ref(), now)
             }
             Err(fault) => Room::Unknown(fault.clone()),

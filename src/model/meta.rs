@@ -63,6 +63,8 @@ pub enum Annotation {
     Roll,
     #[strum(serialize = "nodeclaim-reaper/roll-turn")]
     RollTurn,
+    #[strum(serialize = "nodeclaim-reaper/deletion-turn")]
+    DeletionTurn,
 }
 
 /// Changes to annotations. `None` removes one.

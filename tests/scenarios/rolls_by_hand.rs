@@ -259,3 +259,27 @@ async fn a_fleets_roll_that_times_out_under_the_command_does_not_cost_it_its_dea
     world.cli("roll --yes --deadline 25s").await.expect(0, &["a: replaced"]);
     assert_eq!(cordons.lock().ever, ["a", "a"]);
 }
+
+#[tokio::test]
+async fn rolls_that_reach_their_deadline_together_keep_to_the_nodepools_budget() {
+    let world = World::with_nodepools().await;
+    world.set_budgets("default", json!([{"nodes": "2"}])).await;
+    let lingers = merged(exits_after(FOREVER), &json!({"spec": {"terminationGracePeriodSeconds": 1}}));
+    let mut claims = vec![];
+    for name in ["a", "b", "c", "d", "e"] {
+        claims.push(world.drifted_node(name, merged(do_not_disrupt(), &lingers)).await);
+    }
+    let _karpenter = Karpenter::start(&world.cluster, &world.ec2, false).await;
+    let line = "roll --yes --roll-limit 5 --deadline 8s";
+    let _roll = Process::start(&mut world.command(line), &world.scratch.path("roll.log"));
+    let deleted = async || {
+        let claims = world.cluster.list(CLAIMS).await;
+        claims.iter().filter(|claim| claim["metadata"]["deletionTimestamp"].is_string()).count()
+    };
+    until("the budget is used", async || deleted().await >= 2).await;
+    tokio::time::sleep(secs(3)).await;
+    assert_eq!(deleted().await, 2);
+
+    world.set_budgets("default", json!([{"nodes": "100%"}])).await;
+    until("the others follow", async || deleted().await == claims.len()).await;
+}

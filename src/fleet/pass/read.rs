@@ -193,6 +193,8 @@ impl Cluster {
         claims.retain(|cached| unseen.iter().all(|listed| listed.meta.uid != cached.meta.uid));
         claims.extend(unseen.iter().filter_map(|listed| self.latest(listed.clone())));
         (facts.observed.claims, facts.observed.claims_are_listed) = (Some(claims.into()), true);
+        // Its usage is to be counted from these.
+        facts.observed.nodepool = None;
         self.set_claim(facts, facts.observed.claim.clone());
         Ok(())
     }
@@ -298,7 +300,8 @@ impl Cluster {
         let name = facts.claim().and_then(|claim| claim.nodepool.clone());
         let pool = apart_from_denial(self.api.nodepools().await)?.map(|pools| {
             let pool = pools.iter().find(|pool| Some(&pool.name) == name.as_ref())?;
-            Some(self.cache.with_usage(pool, self.clock.now()))
+            let claims = facts.observed.claims.clone().unwrap_or_else(|| self.cache.claims.all().into());
+            Some(self.cache.with_usage(pool, &claims, self.clock.now()))
         });
         facts.observed.nodepool = Some(pool);
         Ok(())

@@ -33,7 +33,7 @@ pub fn require_proofs(facts: &Facts, actions: &[Action]) -> Result<(), Need> {
             }
             // These count the other claims against a limit.
             Action::Force(_) | Action::BeginRoll(_) => all_claims()?,
-            Action::DeleteClaim(Cause::RebalanceRecommendation) => all_claims()?,
+            Action::DeleteClaim(Cause::RebalanceRecommendation | Cause::Drifted) => all_claims()?,
             Action::MarkOutOfService(_) | Action::RemoveDeadPods(_) => {
                 read(observed.heartbeat.is_some(), Need::Heartbeat)?
             }

@@ -21,6 +21,7 @@ use crate::{
             Plan, Planned,
             pace::Pace,
             pause::{Pause, Wait},
+            turn::{self, Progress, Turn},
         },
         termination::trace,
     },
@@ -48,8 +49,10 @@ pub fn plan(cx: Context, claim: &Claim, roll: &Roll) -> Planned {
     let is_own = roll.by.as_ref() == cx.facts.order.as_ref().map(|order| &order.by);
     let mut ends = if is_own { roll.until } else { roll.until.plus(OWNERS_HEAD_START) };
     if let Some(from) = forced_from {
-        if cx.now >= from && cx.facts.observed.karpenter.replaces_nodes() && matches!(room(cx, claim)?, Room::Open) {
-            return delete_claim(cx, claim, &pause);
+        if cx.now >= from
+            && let Some(plan) = delete_in_turn(cx, claim, &pause)?
+        {
+            return Ok(plan);
         }
         // The NodePool's budget may be in use just then.
         ends = ends.max(from.plus(cx.policy.rolling.rule(claim).timeout));
@@ -101,11 +104,31 @@ fn longest_grace(cx: Context, deadline: &RollDeadline) -> Result<Duration, Need>
     Ok(to_leave(cx)?.iter().map(|pod| pod.grace).max().unwrap_or_default().min(deadline.span))
 }
 
+/// Rolls that end together take turns at what the NodePool's budgets allow. `None` where it is not this one's turn.
+fn delete_in_turn(cx: Context, claim: &Claim, pause: &Pause) -> Result<Option<Plan>, Need> {
+    if !cx.facts.observed.karpenter.replaces_nodes() {
+        return Ok(None);
+    }
+    let Room::Open(places) = room(cx, claim)? else { return Ok(None) };
+    if let Some(wait) = wait_for_confirmation(cx)? {
+        return Ok(Some(wait));
+    }
+    // One that has been deleted counts against the budgets themselves.
+    let progress = |other: &Claim| {
+        let is_rival = other.nodepool == claim.nodepool && !other.is_terminating();
+        if is_rival { Progress::NotBegun } else { Progress::Irrelevant }
+    };
+    let (key, mark) = (Annotation::DeletionTurn, |mark| Plan::act(Step::Inspect, vec![Action::Annotate(vec![mark])]));
+    Ok(match turn::ask(cx, claim, key, places, progress)? {
+        Turn::Go => Some(delete_claim(cx, claim, pause)?),
+        Turn::Take => Some(mark(key.at(cx.now))),
+        Turn::Wait => Some(Plan::pause(Pause::new(Step::Inspect, Wait::Roll, cx.now, "it waits for its turn"))),
+        Turn::StepBack => claim.meta.annotation(key).map(|_| mark((key, None))),
+    })
+}
+
 /// From here the claim is an ordinary termination, which Karpenter or `own` drives.
 fn delete_claim(cx: Context, claim: &Claim, pause: &Pause) -> Planned {
-    if let Some(wait) = wait_for_confirmation(cx)? {
-        return Ok(wait);
-    }
     // The webhook is to hear of the block anew.
     let mut annotations: Annotations = vec![(Annotation::ToldWebhook, None)];
     if let Some((deadline, order)) = Gate::of(cx).deadline().zip(cx.facts.order.as_ref()) {

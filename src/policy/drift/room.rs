@@ -9,7 +9,8 @@ const NAMES_SHOWN: usize = 3;
 /// Whether a NodePool's budgets let Karpenter begin on a further drifted Node.
 #[derive(Clone, Debug)]
 pub enum Room {
-    Open,
+    /// For that many more at once.
+    Open(usize),
     /// Nodes that are on their way out have used them up for now.
     InUse,
     Closed(Vec<Finding>),
@@ -24,19 +25,19 @@ impl Room {
             let why = format!("NodePool {name} does not exist, and Karpenter replaces no Node without one");
             return Self::Closed(vec![Finding::new(Reason::NodePoolBudget, "NodePool", name, why)]);
         };
-        let (usage, mut closed, mut is_in_use) = (&pool.usage, vec![], false);
+        let (usage, mut closed, mut places) = (&pool.usage, vec![], usize::MAX);
         for (index, budget) in pool.budgets.iter().enumerate() {
             match budget.allows(usage.nodes, now) {
                 Allows::Any => {}
                 Allows::AtMost(most, _) if most > usage.stuck.len() => {
-                    is_in_use |= most <= usage.stuck.len() + usage.leaving
+                    places = places.min(most.saturating_sub(usage.stuck.len() + usage.leaving))
                 }
                 closing => closed.push(in_words(pool, index, closing)),
             }
         }
         match closed[..] {
-            [] if is_in_use => Self::InUse,
-            [] => Self::Open,
+            [] if places == 0 => Self::InUse,
+            [] => Self::Open(places),
             _ => Self::Closed(closed),
         }
     }

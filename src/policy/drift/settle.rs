@@ -70,7 +70,7 @@ fn has_lapsed(cx: Context, roll: &Roll) -> bool {
 }
 
 fn give_up_place(cx: Context) -> Plan {
-    let mut marks = vec![Annotation::Roll, Annotation::RollTurn];
+    let mut marks = vec![Annotation::Roll, Annotation::RollTurn, Annotation::DeletionTurn];
     // A deletion that was cut short has left these, and a later one must not find a deadline that has passed.
     if let Some(claim) = cx.facts.claim().filter(|claim| claim.is_deleted_for_a_roll()) {
         marks.extend([Annotation::Cause, Annotation::Held, Annotation::HeldPods]);
