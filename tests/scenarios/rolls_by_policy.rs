@@ -124,6 +124,14 @@ async fn owners_are_told_and_only_a_nodepool_with_force_after_is_forced() {
     assert_eq!((about_spared.len(), &about_spared[0]["blockers"][0]["pod"]), (1, &json!("spared")));
     assert!(!world.is_deleting(&spared).await);
     assert_eq!(cordons.lock().ever, ["forced"]);
+
+    world.delete(&[&spared]).await;
+    let is_told_anew = async || {
+        let events = world.events_in("default", "BlocksNodeTermination").await;
+        events.iter().any(|event| event["message"].as_str().unwrap().contains("spared is waiting to be removed"))
+    };
+    until("its owner hears that it now blocks a termination", is_told_anew).await;
+    assert!(receiver.until_posts("blocked", 2).await.iter().any(|post| post["claim"] == "spared"));
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@ use super::{
     settle::call_off,
 };
 use crate::{
-    model::{Annotation, Annotations, Cause, Claim, Pod, Roll, TimeExt, secs},
+    model::{Annotation, Cause, Claim, Pod, Roll, TimeExt, secs},
     policy::{
         action::Action,
         assess::{
@@ -129,8 +129,7 @@ fn delete_in_turn(cx: Context, claim: &Claim, pause: &Pause) -> Result<Option<Pl
 
 /// From here the claim is an ordinary termination, which Karpenter or `own` drives.
 fn delete_claim(cx: Context, claim: &Claim, pause: &Pause) -> Planned {
-    // The webhook is to hear of the block anew.
-    let mut annotations: Annotations = vec![(Annotation::ToldWebhook, None)];
+    let mut annotations = vec![];
     if let Some((deadline, order)) = Gate::of(cx).deadline().zip(cx.facts.order.as_ref()) {
         // A Node whose turn has come late still gives its pods their time.
         let at = deadline.at.max(cx.now.surely_plus(longest_grace(cx, deadline)?));

@@ -13,6 +13,7 @@ use jiff::Timestamp;
 
 /// Bounds the annotation where pods come and go under one block for weeks.
 const MAX_TOLD: usize = 4 * MAX_LISTED;
+const OF_DRIFT: &str = "drifted/";
 
 /// An Event that could not be made is tried again by the next pass.
 pub fn events(cx: Context, claim: &Claim, pause: &Pause) -> Result<Due, Need> {
@@ -29,7 +30,7 @@ pub fn events(cx: Context, claim: &Claim, pause: &Pause) -> Result<Due, Need> {
     if untold.iter().any(|finding| answer(finding) == Some(false)) {
         return Ok(Due::Nothing);
     }
-    told.extend(untold.into_iter().map(key));
+    told.extend(untold.into_iter().map(|finding| key(claim, finding)));
     Ok(Due::Now(vec![Action::Annotate(vec![Annotation::Told.json(&told)])]))
 }
 
@@ -48,7 +49,7 @@ pub fn post(cx: Context, claim: &Claim, pause: &Pause) -> Result<Due, Need> {
         .zip(longest_grace)
         .map(|(fate, grace)| fate.deletion(grace).max(cx.now.whole()));
     let post = Post { due, ..posts::about(cx, claim, r#type, posted.len(), &pause.findings) };
-    posted.extend(unposted.into_iter().map(key));
+    posted.extend(unposted.into_iter().map(|finding| key(claim, finding)));
     Ok(Due::Now(posts::with(cx, Action::Annotate, vec![Annotation::ToldWebhook.json(&posted)], post)))
 }
 
@@ -63,8 +64,10 @@ pub fn is_owed_word(claim: &Claim, findings: &[Finding], policy: &Policy, now: T
 
 /// The keys that the annotation lists, and the findings that it lacks.
 fn untold<'a>(claim: &Claim, findings: &'a [Finding], list: Annotation) -> (Vec<String>, Vec<&'a Finding>) {
-    let told: Vec<String> = claim.meta.json(list).unwrap_or_default();
-    let is_untold = |finding: &&Finding| told.len() < MAX_TOLD && !told.contains(&key(finding));
+    let mut told: Vec<String> = claim.meta.json(list).unwrap_or_default();
+    // What held its drift is news again once it blocks its termination.
+    told.retain(|key| !claim.is_terminating() || !key.starts_with(OF_DRIFT));
+    let is_untold = |finding: &&Finding| told.len() < MAX_TOLD && !told.contains(&key(claim, finding));
     let untold = findings.iter().filter(is_untold).collect();
     (told, untold)
 }
@@ -83,9 +86,10 @@ fn not_now(cx: Context, claim: &Claim, pause: &Pause, untold: &[&Finding]) -> Op
 }
 
 /// A stored format.
-fn key(finding: &Finding) -> String {
+fn key(claim: &Claim, finding: &Finding) -> String {
+    let prefix = if claim.is_terminating() { "" } else { OF_DRIFT };
     match finding.pod_uid() {
-        Some(pod) => format!("{}/{pod}", finding.reason),
-        None => finding.reason.to_string(),
+        Some(pod) => format!("{prefix}{}/{pod}", finding.reason),
+        None => format!("{prefix}{}", finding.reason),
     }
 }
