@@ -4,7 +4,7 @@ use crate::{
     prelude::*,
     support::{
         apps::{Apps, app},
-        drift::{in_pool, of_a_job, states},
+        drift::{ROLL, in_pool, of_a_job, states},
         karpenter::Karpenter,
         process::Process,
         reaper::Ran,
@@ -282,4 +282,32 @@ async fn rolls_that_reach_their_deadline_together_keep_to_the_nodepools_budget()
 
     world.set_budgets("default", json!([{"nodes": "100%"}])).await;
     until("the others follow", async || deleted().await == claims.len()).await;
+}
+
+#[tokio::test]
+async fn a_roll_that_a_killed_command_left_long_ago_is_not_the_next_ones_try() {
+    let world = World::with_nodepools().await;
+    let claim = world.drifted_node("a", of_a_job()).await;
+    let old = json!({"since": ago(6 * 3600), "until": ago(4 * 3600), "by": "roll"}).to_string();
+    let mark = json!({"metadata": {"annotations": {ROLL: old}}});
+    world.cluster.patch(&claim.path(), mark.clone()).await;
+    world.cluster.patch(&claim.node_path(), merged(mark, &json!({"spec": {"unschedulable": true}}))).await;
+    let _karpenter = Karpenter::start(&world.cluster, &world.ec2, true).await;
+    let meanwhile = async {
+        world.until_event("a", "RollBegun").await;
+        world.finish_pod("a").await;
+    };
+    tokio::join!(world.cli("roll --yes"), meanwhile).0.expect(0, &["a: replaced"]);
+}
+
+#[tokio::test]
+async fn a_timeout_that_is_given_outlasts_the_roll_timeout() {
+    let world = World::with_nodepools().await;
+    world.drifted_node("a", json!({})).await;
+    let karpenter = Karpenter::start(&world.cluster, &world.ec2, false).await;
+    let meanwhile = async {
+        tokio::time::sleep(secs(14)).await;
+        karpenter.set(true, true);
+    };
+    tokio::join!(world.cli("roll --yes --roll-timeout 1s --timeout 2m"), meanwhile).0.expect(0, &["a: replaced"]);
 }

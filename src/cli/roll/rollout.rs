@@ -78,7 +78,7 @@ impl Rollout {
         chains.bar.set_length(self.open.len() as u64);
         chains.bar.enable_steady_tick(Duration::from_millis(120));
         let cut_short = tokio::select! {
-            cut_short = self.go_on() => cut_short,
+            cut_short = self.go_on(timeout.is_some()) => cut_short,
             () = chains.cluster.watch_karpenter() => None,
             () = sleep(timeout.unwrap_or(Duration::MAX)) => Some(CutShort::Timeout),
             () = interrupted => Some(CutShort::Interrupted),
@@ -96,7 +96,7 @@ impl Rollout {
     }
 
     /// Returns once waiting would not help.
-    async fn go_on(&mut self) -> Option<CutShort> {
+    async fn go_on(&mut self, has_timeout: bool) -> Option<CutShort> {
         let (mut is_surveyed, mut survey_from) = (true, Instant::now());
         loop {
             while let Some(Ok(claim)) = self.running.try_join_next() {
@@ -122,7 +122,7 @@ impl Rollout {
             if !is_any_to_come && self.followed.is_empty() && is_surveyed {
                 return None;
             }
-            if self.progressed.elapsed() > self.patience() {
+            if !has_timeout && self.progressed.elapsed() > self.patience() {
                 return Some(CutShort::Timeout);
             }
             sleep(BETWEEN_ROUNDS).await;
@@ -163,7 +163,7 @@ impl Rollout {
         }
     }
 
-    /// Whether its roll has been undone since this command began. It gets no second one.
+    /// Why its last roll was undone, if that was since this command began.
     fn why_undone(&self, claim: &Claim) -> Option<String> {
         let called_off = claim.last_roll(&*self.chains.cluster.cache.node_of(claim)?)?.called_off?;
         (called_off.at >= self.began).then_some(called_off.why)

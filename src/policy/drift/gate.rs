@@ -69,11 +69,11 @@ impl<'a> Gate<'a> {
     /// Those that last come first, so the first says whether waiting would help.
     pub fn bar(self, claim: &Claim, node: Option<&Node>, holds: &[Hold], room: &Room) -> Option<Bar> {
         let Some(node) = node.filter(|_| room::of_node(claim, node).is_none()) else { return Some(Bar::HeldByMore) };
-        let last = claim.last_roll(node).and_then(|roll| Some((roll.called_off?, roll.by)));
-        let is_resting = last.is_some_and(|(undone, by)| match self.order {
-            // An operator who asks for a roll has the right to one try. A roll of the fleet's is not that try.
-            Some(order) => by.is_some() && undone.at >= order.began,
-            None => undone.failed && self.now < undone.at.plus(AFTER_A_FAILURE),
+        let is_resting = claim.last_roll(node).is_some_and(|roll| match (roll.called_off, self.order) {
+            (None, _) => false,
+            // An operator has the right to one try. A roll of the fleet's, or of an earlier command, is not that try.
+            (Some(_), Some(order)) => roll.by.is_some() && roll.since >= order.began,
+            (Some(undone), None) => undone.failed && self.now < undone.at.plus(AFTER_A_FAILURE),
         });
         let is_fleets = self.order.is_none();
         let bars = [
