@@ -28,6 +28,10 @@ impl Schedule {
 
     /// When it ends, if it is active.
     pub fn active_until(&self, now: Timestamp) -> Option<Timestamp> {
+        // Karpenter takes one that never fires, such as on 30 February, to have fired at the start of time.
+        if self.cron.find_previous_occurrence(&Utc(now.whole()), true).is_err() {
+            return Some(Timestamp::MAX);
+        }
         let mut end = self.end_of_spell_at(now)?;
         for _ in 0..MOST_SPELLS {
             let Some(later) = self.end_of_spell_at(end) else { return Some(end) };
@@ -103,13 +107,15 @@ mod tests {
             ("0 0 * * mon-fri", 1440, "2027-01-05T10:00:00Z", Some("2027-01-09T00:00:00Z")),
             ("@midnight", 60, "2027-01-08T00:30:00Z", Some("2027-01-08T01:00:00Z")),
             ("5/20 * * * ?", 5, "2027-01-08T00:46:00Z", Some("2027-01-08T00:50:00Z")),
-            ("0 0 30 2 *", 60, "2027-01-08T00:30:00Z", None),
+            ("0 0 29 2 *", 60, "2027-01-08T00:30:00Z", None),
         ] {
             let found = Schedule::new(pattern, mins(minutes)).unwrap().active_until(now.parse().unwrap());
             assert_eq!(found, until.map(|until| until.parse().unwrap()), "{pattern} at {now}");
         }
-        let always = Schedule::new("* * * * *", mins(1)).unwrap();
-        assert_eq!(always.active_until("2027-01-08T00:30:10Z".parse().unwrap()), Some(Timestamp::MAX));
+        for pattern in ["* * * * *", "0 0 30 2 *"] {
+            let always = Schedule::new(pattern, mins(1)).unwrap();
+            assert_eq!(always.active_until("2027-01-08T00:30:10Z".parse().unwrap()), Some(Timestamp::MAX));
+        }
     }
 
     #[test]

@@ -52,6 +52,7 @@ async fn nodes_of_every_kind(world: &World) -> Vec<Claim> {
         "held-by-pool",
         "held-by-schedule",
         "held-by-invalid-schedule",
+        "held-by-february-30",
     ];
     pods.extend(plain.into_iter().chain(held).map(|name| (name, json!({}))));
     let mut claims = vec![];
@@ -94,6 +95,7 @@ pub async fn drift_calls_held_exactly_what_it_leaves_alone(release: Release) {
         ("held-by-pool", json!({"nodes": "0%"})),
         ("held-by-schedule", closed_from(-1)),
         ("held-by-invalid-schedule", json!({"nodes": "100%", "schedule": "0 0 * * sat-sun", "duration": "1h"})),
+        ("held-by-february-30", json!({"nodes": "0", "schedule": "0 0 30 2 *", "duration": "1h"})),
         ("free-out-of-schedule", closed_from(2)),
         ("free-other-reason", json!({"nodes": "0", "reasons": ["Underutilized"]})),
     ];

@@ -27,7 +27,8 @@ impl Room {
         };
         let (usage, mut closed, mut places) = (&pool.usage, vec![], usize::MAX);
         for (index, budget) in pool.budgets.iter().enumerate() {
-            match budget.allows(usage.nodes, now) {
+            // A share of no initialized Node is none, which is no fault of the budget.
+            match budget.allows(usage.nodes.max(1), now) {
                 Allows::Any => {}
                 Allows::AtMost(most, _) if most > usage.stuck.len() => {
                     places = places.min(most.saturating_sub(usage.stuck.len() + usage.leaving))
@@ -48,7 +49,7 @@ fn in_words(pool: &NodePool, index: usize, allows: Allows) -> Finding {
     let (effect, remedy) = match allows {
         Allows::AtMost(0, _) if budget.schedule.is_none() => ("allows no drift".into(), opening(pool, index)),
         Allows::AtMost(0, until) if until == Timestamp::MAX => {
-            ("allows no drift, and its schedule leaves no gap".into(), None)
+            ("allows no drift, and Karpenter takes its schedule to be always active".into(), None)
         }
         Allows::AtMost(0, until) => (format!("allows no drift until {until}"), None),
         Allows::AtMost(..) => {
@@ -94,4 +95,26 @@ pub fn of_node(claim: &Claim, node: Option<&Node>) -> Option<Finding> {
             format!("Node {name} is annotated {DO_NOT_DISRUPT}=true"),
         )
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{fixtures::NOW, model::Usage};
+
+    #[test]
+    fn the_places_are_those_of_the_narrowest_budget_less_those_in_use() {
+        for (budgets, nodes, leaving, expected) in [
+            (&["10%"][..], 0, 0, "Open(1)"),
+            (&["10%"], 10, 1, "InUse"),
+            (&["50%", "3"], 20, 1, "Open(2)"),
+            (&["0%"], 0, 0, "Closed"),
+        ] {
+            let budgets = budgets.iter().map(|nodes| PoolBudget { nodes: (*nodes).into(), ..PoolBudget::default() });
+            let usage = Usage { nodes, leaving, stuck: vec![] };
+            let pool = NodePool { name: "default".into(), budgets: budgets.collect(), usage };
+            let room = format!("{:?}", Room::of(&pool.name, Some(&pool), NOW));
+            assert!(room.starts_with(expected), "{pool:?}: {room}");
+        }
+    }
 }
