@@ -3,12 +3,14 @@
 use super::{
     Broken,
     objects::{Object, Objects},
-    workloads::{Maker, OF_ONE_POD},
+    workloads::{self, MOST_PODS, Maker, OF_ONE_POD},
 };
-use crate::model::{Budget, BudgetStatus, Coverage, Limit, Pod};
+use crate::model::{Budget, BudgetStatus, Coverage, Limit, Pod, printable};
 use jiff::Timestamp;
+use kube::core::SelectorExt;
+use serde::Deserialize;
 use serde_json::json;
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 pub struct Settled<'a> {
     pub object: &'a Object,
@@ -28,10 +30,11 @@ pub fn settle<'a>(objects: &'a Objects, makers: &[Maker], now: Timestamp) -> Res
                 .filter(|pods: &Vec<_>| covers_template || !pods.is_empty())
         };
         let mut selected: Vec<_> = makers.iter().filter_map(|maker| Some((maker, selected(maker)?))).collect();
-        // A pod that has ended no longer counts as healthy. A relative limit fails on a Job's even then.
+        // A pod that has ended no longer counts as healthy. A relative limit fails on a Job's until it is deleted.
         let is_relative = !matches!(budget.limit, Limit::MinAvailable(_));
+        let still_counts = |maker: &Maker| is_relative && maker.pod.workload.is_some() && !maker.is_cleared_away();
         if selected.iter().any(|(maker, _)| !maker.pod.ends_by_itself) {
-            selected.retain(|(maker, _)| !maker.pod.ends_by_itself || (is_relative && maker.pod.workload.is_some()));
+            selected.retain(|(maker, _)| !maker.pod.ends_by_itself || still_counts(maker));
         }
         let (mut coverage, mut covered) = (Coverage::default(), vec![]);
         for (maker, pods) in selected {
@@ -40,7 +43,7 @@ pub fn settle<'a>(objects: &'a Objects, makers: &[Maker], now: Timestamp) -> Res
             covered.push((maker, pods.len() as i64));
         }
         (budget.status, budget.coverage) = (status(&budget.limit, &covered), Some(Arc::new(coverage)));
-        Ok(Settled { object, doubt: doubt(&budget, &covered), budget })
+        Ok(Settled { object, doubt: doubt(&budget, &covered, objects), budget })
     };
     objects.of_kind("PodDisruptionBudget").map(settle_one).collect()
 }
@@ -76,7 +79,7 @@ fn status(limit: &Limit, covered: &[(&Maker, i64)]) -> BudgetStatus {
     BudgetStatus { is_current: true, sync_failed: false, allowed, healthy, desired, expected }
 }
 
-fn doubt(budget: &Budget, covered: &[(&Maker, i64)]) -> Option<String> {
+fn doubt(budget: &Budget, covered: &[(&Maker, i64)], objects: &Objects) -> Option<String> {
     if covered.is_empty() {
         return Some("it selects no pod of these manifests, so the replicas under it are not known".into());
     }
@@ -84,6 +87,19 @@ fn doubt(budget: &Budget, covered: &[(&Maker, i64)]) -> Option<String> {
         Limit::MinAvailable(least) => least == 0 || maker.is_counted(),
         _ => maker.is_counted() || maker.pod.daemon,
     };
-    let (uncounted, _) = covered.iter().find(|(maker, _)| !is_certain(maker))?;
-    Some(format!("these manifests do not say how many pods {} has under it", uncounted.pod.workload.as_ref()?))
+    let uncounted = match covered.iter().find(|(maker, _)| !is_certain(maker)) {
+        Some((maker, _)) => maker.pod.workload.as_ref()?,
+        None => &objects.custom.iter().find(|object| may_open(object, budget))?.id,
+    };
+    Some(format!("these manifests do not say how many pods {} has under it", printable(&uncounted.to_string())))
+}
+
+/// Whether a custom resource has a pod template that the closed budget selects, and enough such pods would open it.
+fn may_open(object: &Object, budget: &Budget) -> bool {
+    let labels = BTreeMap::deserialize(&object.value["spec"]["template"]["metadata"]["labels"]);
+    object.namespace == budget.namespace
+        && budget.status.allowed == 0
+        && budget.limit.spares_one_of(MOST_PODS)
+        && workloads::may_make_pods(object)
+        && labels.is_ok_and(|labels| budget.selector.matches(&labels))
 }

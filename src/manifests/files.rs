@@ -6,6 +6,7 @@ use super::{
     yaml::{self, MOST_LEVELS, MOST_VALUES},
 };
 use crate::{model::printable, runtime::open_input};
+use serde_json::Value;
 use serde_saphyr::{Error, budget::BudgetBreach};
 use std::{
     io::{self, Read},
@@ -14,6 +15,18 @@ use std::{
 use walkdir::{DirEntry, WalkDir};
 
 const MOST_MEBIBYTES: usize = 32;
+/// The keys of a kustomization that can change a verdict.
+const KUSTOMIZE_CHANGES: [&str; 9] = [
+    "replicas",
+    "patches",
+    "patchesStrategicMerge",
+    "patchesJson6902",
+    "replacements",
+    "transformers",
+    "components",
+    "commonAnnotations",
+    "helmCharts",
+];
 
 /// `namespace` is for the objects that name none.
 pub fn read(paths: &[PathBuf], namespace: Option<&str>) -> Result<Objects, Broken> {
@@ -32,6 +45,12 @@ pub fn read(paths: &[PathBuf], namespace: Option<&str>) -> Result<Objects, Broke
                 let line = document.lines.of([]);
                 return Err(Broken(format!("{name}:{line}: this is plain text. With `kubectl get`, give -o yaml")));
             }
+            if let Some(key) = change_by_kustomize(&path, &document.value) {
+                let line = document.lines.of([key]);
+                return Err(Broken(format!(
+                    "{name}:{line}: {key} would not be applied. Check what `kustomize build` makes"
+                )));
+            }
             values += document.lines.count();
             if values > MOST_VALUES {
                 return Err(too_large(format!("{MOST_VALUES} values")));
@@ -40,6 +59,11 @@ pub fn read(paths: &[PathBuf], namespace: Option<&str>) -> Result<Objects, Broke
         }
     }
     Objects::new(found, namespace)
+}
+
+fn change_by_kustomize(path: &Path, document: &Value) -> Option<&'static str> {
+    let is_kustomization = path.file_stem().is_some_and(|stem| stem.eq_ignore_ascii_case("kustomization"));
+    KUSTOMIZE_CHANGES.into_iter().find(|key| is_kustomization && !document[key].is_null())
 }
 
 /// In a folder, the YAML and JSON files at any depth that are not hidden.

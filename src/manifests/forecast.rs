@@ -25,7 +25,7 @@ pub struct Outcome {
     pub judged: Vec<Judged>,
     /// The namespace of each.
     pub workloads: Vec<String>,
-    /// Of the custom resources that make no pods.
+    /// Of the custom resources that bear on no verdict.
     pub other_kinds: BTreeSet<String>,
 }
 
@@ -101,7 +101,8 @@ pub fn forecast(
             namespace.zip(owner_label).and_then(|(object, key)| object.value["metadata"]["labels"][key].as_str());
         *owner = owner.take().or(label.map(printable));
     }
-    let other_kinds = others.iter().map(|object| printable(&object.id.kind)).collect();
+    let other_kinds =
+        others.iter().map(|object| printable(&object.id.kind)).filter(|kind| kind != "ScaledObject").collect();
     let workloads = makers.iter().map(|maker| maker.object).chain(unknowns).map(|object| object.namespace.clone());
     Ok(Outcome { judged, workloads: workloads.collect(), other_kinds })
 }
@@ -135,7 +136,9 @@ fn placed(mut prediction: Prediction, maker: &Maker, budget: Option<&Settled>, o
         }
     };
     let mut changes = vec![];
-    for edit in finding.remedy.take().iter().flat_map(|remedy| remedy.edits()) {
+    // A pod that ends needs none, and its edit could undo that of a workload under the same budget.
+    let remedy = finding.remedy.take().filter(|_| !maker.pod.ends_by_itself);
+    for edit in remedy.iter().flat_map(|remedy| remedy.edits()) {
         let object = objects.get(&maker.pod.namespace, &edit.object.kind, &edit.object.name);
         changes.extend(
             object

@@ -75,7 +75,15 @@ impl Objects {
         let in_question = all
             .iter()
             .filter(|one| ["Pod", "ScaledObject"].contains(&&*one.id.kind) || FULLY_KNOWN.contains(&one.group()));
-        let named: BTreeSet<_> = in_question.map(|one| one.namespace.clone()).filter(|name| !name.is_empty()).collect();
+        let (unplaced, placed): (Vec<_>, Vec<_>) = in_question.partition(|one| one.namespace.is_empty());
+        // Helm writes `default` where it is given no namespace, which would part a budget from its workload.
+        if let Some(asked) = namespace.filter(|asked| *asked != "default" && !unplaced.is_empty())
+            && let Some(stray) = placed.iter().find(|one| one.namespace == "default")
+        {
+            let why = format!("it is in default, while -n puts others in {asked}. Give `helm template` the same -n");
+            return Err(stray.broken(["metadata", "namespace"], &why));
+        }
+        let named: BTreeSet<_> = placed.iter().map(|one| one.namespace.clone()).collect();
         let default = namespace.or(named.first().filter(|_| named.len() == 1).map(String::as_str)).unwrap_or("default");
         let mut objects = Self { known: BTreeMap::new(), custom: vec![] };
         for mut object in all {

@@ -16,9 +16,12 @@ use serde_json::json;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// As many as Kubernetes supports in one cluster.
-const MOST_PODS: i64 = 150_000;
+pub const MOST_PODS: i64 = 150_000;
 const NODE: &str = "any";
 const HASH: &str = "hash";
+const REVISION_HASH: &str = "controller-revision-hash";
+/// A finished Job that is kept for longer holds its budget for too long to pass.
+const SOON_SECONDS: i64 = 3600;
 /// The labels in which a StatefulSet's pods differ: for the name, and for the index.
 pub const OF_ONE_POD: [&str; 2] = ["statefulset.kubernetes.io/pod-name", "apps.kubernetes.io/pod-index"];
 /// A custom resource may make pods, unless it has no replicas and its kind ends in one of these.
@@ -146,14 +149,17 @@ impl<'a> Maker<'a> {
             _ => {
                 let mut read: WorkloadSpec = object.read(json!({"spec": {"replicas": 1}}), now)?;
                 let autoscaler = scalers.get(&(object.namespace.clone(), object.id.clone()));
-                count = autoscaler.map_or(read.replicas, |autoscaler| autoscaler.least.max(1));
+                // Only KEDA wakes a workload that has no replicas.
+                let working = autoscaler.filter(|autoscaler| read.replicas > 0 || autoscaler.manager.is_some());
+                count = working.map_or(read.replicas, |autoscaler| autoscaler.least.max(1));
                 (read.replicas, read.scaler) = (count, autoscaler.cloned().map_or(Scaler::Nothing, Scaler::Autoscaler));
                 spec = Some(read);
             }
         }
         pod.workload = Some(object.id.clone());
-        pod.labels.extend(pod.is_of("Deployment").then(|| (TEMPLATE_HASH.into(), HASH.into())));
-        pod.labels.extend(pod.is_of("Job").then(|| ("job-name".into(), object.id.name.clone())));
+        for (key, value) in labels_by_controller(&object.id) {
+            pod.labels.entry(key.into()).or_insert(value.into());
+        }
         Ok(Some(Self { object, template, pod, count: count.max(0), spec }))
     }
 
@@ -171,6 +177,16 @@ impl<'a> Maker<'a> {
     /// Whether the manifests say how many like it there will be.
     pub fn is_counted(&self) -> bool {
         !self.pod.daemon && (!self.template.is_empty() || self.pod.workload.is_none())
+    }
+
+    /// Whether it is a Job that is deleted, with its pods, soon after it has ended.
+    pub fn is_cleared_away(&self) -> bool {
+        let value = &self.object.value;
+        let policy = |key: &str| value["metadata"]["annotations"][key].as_str().unwrap_or_default();
+        self.object.id.kind == "Job"
+            && (value["spec"]["ttlSecondsAfterFinished"].as_i64().is_some_and(|seconds| seconds <= SOON_SECONDS)
+                || policy("helm.sh/hook-delete-policy").contains("hook-succeeded")
+                || policy("argocd.argoproj.io/hook-delete-policy").contains("HookSucceeded"))
     }
 
     /// What a move must know, if it is a Deployment.
@@ -192,6 +208,23 @@ impl<'a> Maker<'a> {
         let replica = Replica { name, uid, hash: HASH.into(), ready_since: Some(Timestamp::MIN), trouble: None };
         (deployment.replicas, deployment.pods) = (self.count, vec![replica; self.count as usize]);
         Ok(Some((lineage, Parent::Deployment(Box::new(deployment)))))
+    }
+}
+
+/// A selector may go by these, such as to leave out the pods of Jobs.
+fn labels_by_controller(workload: &Workload) -> Vec<(&str, &str)> {
+    let of_job = |name| {
+        let uids = ["controller-uid", "batch.kubernetes.io/controller-uid"].map(|key| (key, HASH));
+        [["job-name", "batch.kubernetes.io/job-name"].map(|key| (key, name)), uids].concat()
+    };
+    match workload.kind.as_str() {
+        "Deployment" => vec![(TEMPLATE_HASH, HASH)],
+        "StatefulSet" => vec![(REVISION_HASH, HASH)],
+        "DaemonSet" => vec![(REVISION_HASH, HASH), ("pod-template-generation", "1")],
+        "Job" => of_job(&workload.name),
+        // Each of its Jobs has another name.
+        "CronJob" => of_job(HASH),
+        _ => vec![],
     }
 }
 

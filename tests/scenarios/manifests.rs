@@ -112,6 +112,13 @@ async fn each_cause_has_its_change_and_what_cannot_be_counted_is_unknown() {
     let custom = |version: &str, kind: &str| {
         format!("{open}---\napiVersion: {version}\nkind: {kind}\nmetadata: {{name: x}}\nspec: {{replicas: 1}}")
     };
+    let nightly = "---\napiVersion: batch/v1\nkind: CronJob\nmetadata: {name: nightly}\nspec: {jobTemplate: {spec: {template: {metadata: {labels: {app: web}}, spec: {restartPolicy: Never}}}}}";
+    let without = |label: &str| {
+        let expressions = format!("{{app: web}}, matchExpressions: [{{key: {label}, operator: DoesNotExist}}]}}");
+        open.replace("{app: web}}", &expressions)
+    };
+    let rollout = "---\napiVersion: argoproj.io/v1alpha1\nkind: Rollout\nmetadata: {name: next}\nspec: {replicas: 3, template: {metadata: {labels: {app: web}}}}";
+    let hook = "{name: migrate, annotations: {helm.sh/hook-delete-policy: 'before-hook-creation,hook-succeeded'}}";
     let only_the_autoscaler_is_placed = scaled(hpa, "minReplicas: 1\n  maxReplicas: 9")
         .replace(", namespace: shop", "")
         .replace("Autoscaler\nmetadata: {name: web", "Autoscaler\nmetadata: {namespace: shop, name: web");
@@ -131,6 +138,17 @@ async fn each_cause_has_its_change_and_what_cannot_be_counted_is_unknown() {
         (custom("rbac.authorization.k8s.io/v1", "Role"), 0, ""),
         (only_the_autoscaler_is_placed, 1, "never Deployment/web 25; 38 Set minReplicas to 2"),
         (WEB.to_owned() + migration, 1, "never Deployment/web 25; 9 Set replicas to 2\nnot-now Job/migrate 25"),
+        (without("job-name") + nightly, 0, ""),
+        (without("batch.kubernetes.io/controller-uid") + migration, 0, ""),
+        (open.clone() + &migration.replace("spec: {template", "spec: {ttlSecondsAfterFinished: 60, template"), 0, ""),
+        (open.clone() + &migration.replace("{name: migrate}", hook), 0, ""),
+        (WEB.to_owned() + rollout, 0, "unknown PodDisruptionBudget/web 22\nunknown Rollout/next 34"),
+        (
+            WEB.replace("minAvailable: 1", "maxUnavailable: 0") + rollout,
+            1,
+            "never Deployment/web 25; 25 Make its only limit maxUnavailable: 1\nunknown Rollout/next 34",
+        ),
+        (scaled(hpa, "maxReplicas: 9").replace("replicas: 5", "replicas: 0"), 0, ""),
         (WEB.to_owned() + elsewhere, 1, "never Deployment/web 25; 9 Set replicas to 2"),
         (scaled(hpa, "minReplicas: 1\n  maxReplicas: 9"), 1, "never Deployment/web 25; 38 Set minReplicas to 2"),
         (scaled(hpa, "maxReplicas: 1"), 1, "never Deployment/web 25; 36 Set minReplicas and maxReplicas to 2"),
@@ -158,6 +176,35 @@ async fn each_cause_has_its_change_and_what_cannot_be_counted_is_unknown() {
 }
 
 #[tokio::test]
+async fn the_changes_for_workloads_under_one_budget_can_all_be_made() {
+    let deployment = |name: &str| {
+        let template = json!({"metadata": {"labels": {"app": name, "part-of": "shop"}}, "spec": {}});
+        let spec = json!({"replicas": 2, "selector": {"matchLabels": {"app": name}}, "template": template});
+        json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec})
+    };
+    let budget = |name: &str, most: u8, selector: Value| {
+        let spec = json!({"maxUnavailable": most, "selector": selector});
+        json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": name}, "spec": spec})
+    };
+    let shared = |expressions| json!({"matchLabels": {"part-of": "shop"}, "matchExpressions": expressions});
+    let mut objects = vec![budget("shop", 0, shared(vec![])), deployment("web"), deployment("worker")];
+    let found = check_text(json!(objects).to_string(), "-o json").await.expect(1, &["2 never"]).json();
+    let mut expressions: Vec<Value> = vec![];
+    for (one, name) in found.as_array().unwrap().iter().zip(["web", "worker"]) {
+        let [exclusion, addition] = [0, 1].map(|index| one["changes"][index]["change"].as_str().unwrap());
+        let expression = exclusion.strip_prefix("Add ").unwrap().strip_suffix(" to its selector's matchExpressions");
+        expressions.push(serde_json::from_str(expression.unwrap()).unwrap());
+        assert_eq!(
+            addition,
+            format!("Add a budget {name}-own with maxUnavailable: 1 that selects part-of=shop,app in ({name})")
+        );
+        objects.push(budget(&format!("{name}-own"), 1, json!({"matchLabels": {"part-of": "shop", "app": name}})));
+    }
+    objects[0] = budget("shop", 0, shared(expressions));
+    check_text(json!(objects).to_string(), "").await.expect(0, &["0 never"]);
+}
+
+#[tokio::test]
 async fn it_reads_folders_json_lists_and_what_helm_and_kustomize_print() {
     let scratch = Scratch::new();
     for folder in ["base/more", "base/.git"] {
@@ -180,6 +227,8 @@ async fn it_reads_folders_json_lists_and_what_helm_and_kustomize_print() {
     };
     let built = run("kubernetes", "kubectl", &format!("kustomize {}", scratch.path("base"))).await.expect(0, &[]);
     assert!(piped(&built.stdout).await.expect(1, &["1 never"]).stdout.starts_with("<stdin>:"));
+    scratch.write("base/kustomization.yaml", "resources: [web.yml]\nreplicas: [{name: web, count: 2}]");
+    check(&scratch, "-f base").await.expect(2, &["base/kustomization.yaml:2: ", "kustomize build"]);
     let chart = "template ours config/helm --set clusterName=blue,queue=q,replicas=2,dashboard.enabled=true";
     piped(&run("packaging", "helm", chart).await.expect(0, &[]).stdout).await.expect(0, &["1 workload: 0 never"]);
     let list = json!({"apiVersion": "v1", "kind": "List", "items": [
@@ -228,6 +277,9 @@ async fn a_broken_file_is_named_with_its_line_and_one_past_a_limit_is_refused() 
     check_text(WEB.replace("  name: web\n", "  name: web\n  namespace: shop\n"), "-n cart")
         .await
         .expect(2, &["no workload of these manifests is in cart", "is in shop"]);
+    check_text(WEB.replace("namespace: shop", "namespace: default"), "-n shop")
+        .await
+        .expect(2, &["app.yaml:23: ", "Give `helm template` the same -n"]);
     check(&Scratch::new(), "-f absent.yaml").await.expect(2, &["cannot read absent.yaml"]);
 }
 

@@ -59,7 +59,11 @@ fn workload(id: (&str, &str), random: &mut Rng) -> (Vec<Value>, usize) {
 fn budget(id: (&str, &str), random: &mut Rng) -> Value {
     let own = json!({"matchLabels": {"app": "a"}});
     let first = json!({"matchLabels": {"statefulset.kubernetes.io/pod-name": "a-0"}});
-    let mut spec = json!({"selector": random.choice([own.clone(), own.clone(), own, json!({}), json!({}), first])});
+    let by_controllers =
+        ["batch.kubernetes.io/controller-uid", "job-name", "controller-revision-hash", "pod-template-generation"];
+    let without = json!({"matchExpressions": [{"key": random.choice(by_controllers), "operator": "DoesNotExist"}]});
+    let selectors = [own.clone(), own.clone(), own, json!({}), json!({}), first, without];
+    let mut spec = json!({"selector": random.choice(selectors)});
     let amounts = [json!(0), json!(1), json!(1), json!(2), json!("34%"), json!("50%"), json!("100%")];
     spec[random.choice(["minAvailable", "maxUnavailable"]).unwrap()] = random.choice(amounts).unwrap();
     object("policy/v1", "PodDisruptionBudget", id, spec)

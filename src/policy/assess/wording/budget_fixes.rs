@@ -165,13 +165,14 @@ impl<'a> Case<'a> {
     /// It fails if the budget has changed, since it would undo another workload's fix that was printed beside it.
     fn exclude(&self) -> Option<Remedy> {
         let (_, theirs) = self.own.told_from(&self.others)?;
+        let added = LabelSelector::from(Selector::from(theirs.clone())).match_expressions?;
         let expressions = LabelSelector::from(self.narrowed(theirs)).match_expressions;
         let patch = json!([
             {"op": "test", "path": "/metadata/generation", "value": self.budget.generation},
             {"op": "add", "path": "/spec/selector/matchExpressions", "value": expressions},
         ]);
         let remedy = json_patch(self.pod, &format!("pdb/{}", self.budget.name), patch);
-        let change = format!("Set its selector's matchExpressions to {}", json!(expressions));
+        let change = format!("Add {} to its selector's matchExpressions", json!(added.first()?));
         Some(self.editing_budget(remedy.filter(|_| self.budget.manager.is_none())?, "spec.selector", &change))
     }
 
