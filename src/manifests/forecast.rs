@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     cluster::wire::{Namespace, Selecting},
-    model::{Budgets, DO_NOT_DISRUPT, Finding, Reason, Restraints, printable},
+    model::{Budgets, DO_NOT_DISRUPT, Finding, Reading, Reason, Restraints, printable},
     policy::{MoveFacts, Moving},
     report::{Bound, Forecast, Nodes, Prediction, Specs, Terms, Verdict},
 };
@@ -29,7 +29,7 @@ pub struct Outcome {
     pub other_kinds: BTreeSet<String>,
 }
 
-#[derive(Serialize)]
+#[derive(PartialEq, Serialize)]
 pub struct Judged {
     #[serde(flatten)]
     pub prediction: Prediction,
@@ -40,13 +40,13 @@ pub struct Judged {
     pub changes: Vec<Change>,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, PartialEq, Serialize)]
 pub struct Place {
     pub file: String,
     pub line: u64,
 }
 
-#[derive(Serialize)]
+#[derive(PartialEq, Serialize)]
 pub struct Change {
     #[serde(flatten)]
     pub place: Place,
@@ -89,6 +89,8 @@ pub fn forecast(
             prediction.finding.reason == Reason::PodDisruptionBudget && budget.is_some_and(|one| one.doubt.is_some());
         judged.extend((!is_a_guess).then(|| placed(prediction, maker, budget, objects)));
     }
+    // The pods of one template have one fix here, even where each would need a command of its own.
+    judged.dedup();
     judged.extend(budgets.iter().filter_map(|one| Some(unknown(one.object, one.doubt.as_ref()?))));
     let (unknowns, others): (Vec<_>, Vec<_>) =
         objects.custom.iter().partition(|object| workloads::may_make_pods(object));
@@ -145,7 +147,8 @@ fn placed(mut prediction: Prediction, maker: &Maker, budget: Option<&Settled>, o
                 .map(|object| Change { place: Place::of(object, edit.field.split('.')), change: edit.change.clone() }),
         );
     }
-    if budget.is_none() && [Verdict::Never, Verdict::HoldsDrift].contains(&prediction.verdict) {
+    let is_for_good = maker.pod.protected_until(Reading::Karpenters) == Some(Timestamp::MAX);
+    if budget.is_none() && is_for_good && [Verdict::Never, Verdict::HoldsDrift].contains(&prediction.verdict) {
         let change = format!("Remove {DO_NOT_DISRUPT}, or give it a duration such as \"4h\"");
         changes.push(Change { place: place.clone(), change });
     }

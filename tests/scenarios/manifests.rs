@@ -102,6 +102,7 @@ async fn each_cause_has_its_change_and_what_cannot_be_counted_is_unknown() {
             &format!("      annotations:\n        karpenter.sh/do-not-disrupt: {value}\n    spec:\n"),
         )
     };
+    let tolerant = "      tolerations: [{operator: Exists}]\n      containers";
     let second = "---\napiVersion: policy/v1\nkind: PodDisruptionBudget\nmetadata: {name: two}\nspec: {maxUnavailable: 1, selector: {matchLabels: {team: shop}}}";
     let database = "---\napiVersion: postgresql.cnpg.io/v1\nkind: Cluster\nmetadata: {name: db}";
     let migration = "---\napiVersion: batch/v1\nkind: Job\nmetadata: {name: migrate}\nspec: {template: {metadata: {labels: {app: web}}, spec: {restartPolicy: Never}}}";
@@ -165,6 +166,15 @@ async fn each_cause_has_its_change_and_what_cannot_be_counted_is_unknown() {
             "never Deployment/web 18; 18 Remove karpenter.sh/do-not-disrupt, or give it a duration such as \\4h\\",
         ),
         (annotated("4h"), 0, "not-now Deployment/web 18"),
+        (annotated("4h").replace("      containers", tolerant), 0, "holds-drift Deployment/web 18"),
+        (
+            annotated("4h").replace("Deployment", "StatefulSet").replace("replicas: 1", "replicas: 3").replace(
+                "maxUnavailable: 1\n  selector: {matchLabels: {app: web}}",
+                "minAvailable: 0\n  selector: {matchLabels: {statefulset.kubernetes.io/pod-name: web-0}}",
+            ),
+            0,
+            "not-now StatefulSet/web 18",
+        ),
         (annotated("7d"), 0, "unprotected Deployment/web 18"),
         (open.clone() + second, 1, "never Deployment/web 26; 22 Remove this budget"),
         (open.clone() + database, 0, "unknown Cluster/db 34"),

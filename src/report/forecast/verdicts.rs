@@ -45,7 +45,7 @@ pub enum Verdict {
 }
 
 /// One cause in one workload, with one of its pods as the example.
-#[derive(Debug, Serialize)]
+#[derive(Debug, PartialEq, Serialize)]
 pub struct Prediction {
     #[serde(flatten)]
     pub finding: Finding,
