@@ -121,7 +121,8 @@ async fn the_two_checks_agree_on_seeded_manifests() {
         world.cluster.list(ALL_PODS).await.iter().filter(|pod| pod["status"]["phase"] == "Running").count() == pods
     };
     until("all pods run", all_run).await;
-    // The budgets' status follows the pods.
+    // The controller counts a budget again only when it or one of its pods changes, and not when an autoscaler adds others.
+    kubectl(&world, "annotate pdb --all -A counted=again").await;
     let mut differences = vec![];
     for _ in 0..30 {
         let live = verdicts(&world.cli("check --move-pods -o json").await, &untold);
