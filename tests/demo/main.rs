@@ -53,7 +53,7 @@ fn heading(text: &str) {
 async fn demo(options: Options) -> bool {
     println!("Starting a Kubernetes control plane, moto (SQS) and a scripted EC2 on loopback...");
     let start = Instant::now();
-    let (mut cluster, moto) = tokio::join!(Cluster::fresh(), Moto::start());
+    let (cluster, moto) = tokio::join!(Cluster::fresh(), Moto::start());
     let mut world = World::around(cluster, false).await;
     world.run_kubelet().await;
     world.add_nodepools().await;

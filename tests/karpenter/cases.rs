@@ -177,7 +177,7 @@ pub async fn a_force_is_enforced_by_it(release: Release) {
 }
 
 pub async fn it_evicts_a_moved_pod_with_no_dip(release: Release) {
-    let mut world = release.world(true).await;
+    let world = release.world(true).await;
     let apps = Apps::start(&world).await;
     let three = App { replicas: 3, is_spread: true, budget: json!({"maxUnavailable": 0}), ..app("three") };
     let all = [app("one"), App { replicas: 2, budget: json!({"minAvailable": "100%"}), ..app("pair") }, three];

@@ -153,7 +153,7 @@ pub async fn roll_frees_what_budgets_hold_with_no_dip_and_nothing_else(release: 
 }
 
 async fn rolls_with_no_dip(release: Release, roll: impl AsyncFnOnce(&World, &[&Claim])) {
-    let mut world = release.world(true).await;
+    let world = release.world(true).await;
     let apps = Apps::start(&world).await;
     let two = App { replicas: 2, is_spread: true, budget: json!({"maxUnavailable": 0}), ..app("two") };
     let all = [app("current"), app("theirs"), app("frozen"), app("one"), app("other"), two];
